@@ -1,0 +1,42 @@
+"""Boundary maps in serial sections: a compact SiamU-Net with EGT.
+
+siamjax train --config=membranes --images=stack.tif --labels=membranes.tif --workdir=RUN
+
+It trains within 15 minutes on two cores. docs/results.md has its scores.
+"""
+
+from ml_collections import ConfigDict
+
+from siamjax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.update(boundaries=True, percentiles=(1.0, 99.0))
+    config.model.update(
+        name="siamunet",
+        widths=(24, 48, 64, 96, 128),
+        stem=2,
+        previous_width=0.33,
+        padding="zero",
+        batch_norm=True,
+        dropout=0.0,
+    )
+    config.augment.update(
+        flip_rows=True,
+        flip_cols=True,
+        rotations=360,
+        zoom=0.15,
+        elastic="egt",
+        brightness=0.1,
+        contrast=0.2,
+        gamma=0.2,
+        self_pair=0.15,
+    )
+    config.loss.update(membrane_weight=2.0)
+    config.optimizer.update(
+        name="adamw", learning_rate=0.004, weight_decay=0.05, schedule="linear", warmup=0.03
+    )
+    config.train.update(steps=4000, batch_size=4, patch_size=160, average=0.99, validate_every=500)
+    config.predict.tta = True
+    return config

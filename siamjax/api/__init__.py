@@ -1,0 +1,1 @@
+"""What the commands and notebooks both call. The `siamjax` package exports it."""

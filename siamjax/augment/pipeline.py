@@ -1,0 +1,133 @@
+"""All random changes of one sample, composed so that its pixels are resampled once."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from siamjax.augment.fields import egt_field, rescale_field, rnt_field, rst_field
+from siamjax.augment.intensity import jitter_intensity
+from siamjax.augment.warp import affine_grid, displace, resample
+
+
+class Sample(NamedTuple):
+    """What a warp moves together."""
+
+    frames: tuple[jax.Array, ...]  # Each (height, width, channels); the first is segmented.
+    labels: jax.Array  # (height, width) class indices
+    weights: jax.Array  # (height, width) loss weights; 0 marks ignored pixels
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """The ranges to draw from. The defaults change nothing.
+
+    Attributes:
+        flip_rows: Turn half of the samples upside down.
+        flip_cols: Mirror half of the samples left to right.
+        rotations: Number of evenly spaced angles.
+        zoom: The size changes by a factor between `1 / (1 + zoom)` and `1 + zoom`.
+        elastic: `none`, `egt`, `rnt` or `rst`.
+        elastic_share: Share of the samples that are deformed.
+        sigma: Range of the field's blur, in whole pixels.
+        strength: Range of the field's root mean square length, in pixels.
+        alpha: For EGT, the range of the thesis's alpha and beta, which then replace `strength`.
+        brightness, contrast, gamma, noise: See `jitter_intensity`; drawn anew for each frame.
+    """
+
+    flip_rows: bool = False
+    flip_cols: bool = False
+    rotations: int = 1
+    zoom: float = 0.0
+    elastic: str = "none"
+    elastic_share: float = 0.9
+    sigma: tuple[int, int] = (70, 90)
+    strength: tuple[float, float] = (2.0, 4.0)
+    alpha: tuple[int, ...] = ()
+    brightness: float = 0.0
+    contrast: float = 0.0
+    gamma: float = 0.0
+    noise: float = 0.0
+
+    @property
+    def stride(self) -> int:
+        """A spacing at which the field is still smooth enough to interpolate."""
+        return min(max(self.sigma[0] // 8, 1), 8)
+
+
+def _random_field(key: jax.Array, frame: jax.Array, settings: Augmentation) -> jax.Array:
+    # One draw for all scalars: each call of the generator costs compile time.
+    scalar_key, noise_key = jax.random.split(key)
+    draws = jax.random.uniform(scalar_key, (7,))
+
+    def whole(draw: jax.Array, bounds: tuple[int, ...]) -> jax.Array:
+        return bounds[0] + jnp.floor(draw * (bounds[1] - bounds[0] + 1))
+
+    sigma, stride = whole(draws[0], settings.sigma), settings.stride
+    if settings.elastic == "egt":
+        signs = jnp.where(draws[1:3] < 0.5, -1, 1)
+        alpha, beta = signs * whole(draws[3:5], settings.alpha or (2000, 4000))
+        field = egt_field(frame, sigma=sigma, alpha=alpha, beta=beta, stride=stride)
+    else:
+        random_field = {"rnt": rnt_field, "rst": rst_field}[settings.elastic]
+        field = random_field(noise_key, frame.shape[:2], sigma=sigma, alpha=1.0, stride=stride)
+    if not (settings.elastic == "egt" and settings.alpha):
+        low, high = settings.strength
+        field = rescale_field(field, low + draws[5] * (high - low))
+    return field * (draws[6] < settings.elastic_share)
+
+
+def augment(
+    key: jax.Array,
+    sample: Sample,
+    settings: Augmentation,
+    *,
+    classes: int = 2,
+    shape: tuple[int, ...] | None = None,
+    centre: ArrayLike | None = None,
+) -> Sample:
+    """Deform, turn, zoom, flip and crop a sample, then vary each frame's intensity.
+
+    The elastic field belongs to the whole first frame, however small the crop. Labels are
+    interpolated class by class and the largest share wins; for two classes that is a cut at
+    one half. A pixel that is mostly ignored stays ignored.
+
+    Args:
+        key: Random key.
+        sample: The frames, labels and weights.
+        settings: The ranges to draw from.
+        classes: Number of classes in the labels.
+        shape: Size of the crop; by default that of the sample.
+        centre: (row, column) of the crop's middle; by default that of the sample.
+    """
+    size = sample.labels.shape
+    affine_key, field_key, intensity_key = jax.random.split(key, 3)
+    draws = jax.random.uniform(affine_key, (4,))
+    coords = affine_grid(
+        shape or size,
+        (jnp.array(size) - 1) / 2 if centre is None else centre,
+        angle=2 * jnp.pi * jnp.floor(draws[0] * settings.rotations) / settings.rotations,
+        zoom=(1 + settings.zoom) ** (2 * draws[1] - 1),
+        flip=(draws[2:] < 0.5) & jnp.array([settings.flip_rows, settings.flip_cols]),
+    )
+    if settings.elastic != "none":
+        field = _random_field(field_key, sample.frames[0], settings)
+        coords = displace(coords, field, size, stride=settings.stride)
+
+    weights = sample.weights[..., None]
+    votes = (sample.labels[..., None] == jnp.arange(classes)) & (weights > 0)
+    layers = resample(jnp.concatenate([*sample.frames, votes, weights], axis=-1), coords)
+    pixels, votes = layers[..., : -classes - 1], layers[..., -classes - 1 : -1]
+
+    frames = jnp.stack(jnp.split(pixels, len(sample.frames), axis=-1))
+    jitter = {
+        name: getattr(settings, name) for name in ("brightness", "contrast", "gamma", "noise")
+    }
+    if any(jitter.values()):
+        keys = jax.random.split(intensity_key, len(frames))
+        frames = jax.vmap(lambda key, frame: jitter_intensity(key, frame, **jitter))(keys, frames)
+    labelled = votes.sum(axis=-1)
+    weights = jnp.where(labelled >= 0.5, layers[..., -1] / jnp.maximum(labelled, 0.5), 0)
+    return Sample(tuple(frames), votes.argmax(axis=-1), weights)

@@ -1,0 +1,40 @@
+"""Score a prediction against the truth."""
+
+import argparse
+import json
+
+
+def frame_list(text: str) -> list[int]:
+    return [int(part) for part in text.strip("()[] ").split(",") if part.strip()]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prediction", help="probabilities or labels: a file or a folder")
+    parser.add_argument("truth", help="labels: a file or a folder")
+    parser.add_argument(
+        "--metrics", help="names such as jaccard,v_rand_thin; by default the pixel metrics"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--frames", type=frame_list, help="score only these frames, as in 0,3,6")
+    parser.add_argument("--label", type=int, help="the foreground's value; by default all but 0")
+    parser.add_argument("--ignore-label", type=int, help="leave out truth pixels of this value")
+    parser.add_argument(
+        "--membrane",
+        choices=("auto", "background", "foreground"),
+        help="which part of the truth is membrane, for V_rand and V_info",
+    )
+    parser.add_argument("--axes", help="the files' axes, one letter each, such as ZYX")
+
+
+def run(args: argparse.Namespace) -> None:
+    from siamjax.api.evaluation import evaluate
+
+    names = ("metrics", "frames", "label", "ignore_label", "membrane", "axes")
+    options = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    scores = evaluate(args.prediction, args.truth, **options)
+    if args.json:
+        print(json.dumps(scores))
+        return
+    for name, score in scores.items():
+        values = score if isinstance(score, list) else [score]
+        print(name.ljust(max(map(len, scores))), *(f"{value:.4f}" for value in values), sep="  ")

@@ -1,0 +1,33 @@
+"""Segment images with a trained run."""
+
+import argparse
+
+from siamjax.cli.options import add_reading_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", help="the run folder")
+    parser.add_argument("input", help="an image, a stack, or a folder of images")
+    parser.add_argument("--out", required=True, help="the folder for the results")
+    parser.add_argument(
+        "--tta",
+        action=argparse.BooleanOptionalAction,
+        help="average over 8 flips and turns, which is slower; by default as the run's config says",
+    )
+    parser.add_argument("--checkpoint", choices=("best", "latest"), default="best")
+    add_reading_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from siamjax.api.prediction import load, predict
+
+    written = predict(
+        load(args.run, checkpoint=args.checkpoint),
+        args.input,
+        args.out,
+        axes=args.axes or "",
+        channel=args.channel,
+        sequence=bool(args.sequence),
+        tta=args.tta,
+    )
+    print(*written, sep="\n")

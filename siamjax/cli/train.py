@@ -1,0 +1,39 @@
+"""Train a model, or resume its run."""
+
+import argparse
+from pathlib import Path
+
+from siamjax.cli.options import add_reading_options
+from siamjax.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", help="a preset, such as membranes, or a config file")
+    parser.add_argument("--images", help="an image, a stack, or a folder of images")
+    parser.add_argument("--labels", help="their labels")
+    parser.add_argument("--workdir", required=True, help="the run folder; an existing run resumes")
+    add_reading_options(parser)
+    parser.epilog = "Change any setting with --config.KEY=VALUE, as in --config.train.steps=500."
+
+
+def run(args: argparse.Namespace) -> None:
+    from siamjax.cli.overrides import apply_overrides
+    from siamjax.config import checked, load_config
+
+    if args.config:
+        config = load_config(args.config)
+    elif Path(args.workdir, "run.json").exists():
+        from siamjax.checkpoints import Run
+
+        config = checked(Run(args.workdir).record()["config"])
+    else:
+        raise InputError("A new run needs --config, such as --config=membranes.")
+    for name in ("images", "labels", "axes", "channel", "sequence"):
+        if getattr(args, name) is not None:
+            config.data[name] = getattr(args, name)
+    config = apply_overrides(config, args.overrides)
+
+    from siamjax.api.training import train
+
+    model = train(config, args.workdir)
+    print(f"The run is in {args.workdir}. Its best checkpoint is that of step {model.step}.")

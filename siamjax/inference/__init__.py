@@ -1,0 +1,1 @@
+"""Running trained networks on new images."""

@@ -1,0 +1,117 @@
+"""U-Net and SiamU-Net (Danner 2020). The defaults are the networks of the thesis."""
+
+from typing import ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from siamjax.models.layers import (
+    ConvBlock,
+    UpConv,
+    centre_crop,
+    max_pool,
+    space_to_depth,
+)
+
+
+class UNet(nn.Module):
+    """Maps images `(batch, height, width, channels)` of any size to logits for each pixel.
+
+    Attributes:
+        classes: Number of logits per pixel.
+        widths: Channels of each level; the last is the bottom.
+        padding: `reflect`, `zero`, or `valid`, whose output is `2 * margin` pixels smaller.
+        dropout: Rate before the last pool and the first up-sampling. With `train=True` it
+            needs the `dropout` random stream.
+        batch_norm: Normalise after each 3x3 convolution. With `train=True` it needs the
+            `batch_stats` collection to be mutable.
+        stem: Fold `stem` x `stem` pixels into channels first and unfold them last, which
+            divides the work by `stem**2` and multiplies the field of view by `stem`.
+    """
+
+    classes: int = 2
+    widths: tuple[int, ...] = (64, 128, 256, 512, 1024)
+    padding: str = "reflect"
+    dropout: float = 0.5
+    batch_norm: bool = False
+    stem: int = 1
+
+    frames: ClassVar[int] = 1  # How many images a call takes.
+
+    @property
+    def stride(self) -> int:
+        """Input pixels per pixel of the bottom level."""
+        return int(self.stem * 2 ** (len(self.widths) - 1))
+
+    @property
+    def margin(self) -> int:
+        """Pixels by which the output is smaller than the input on each side."""
+        return 6 * self.stride - 4 * self.stem if self.padding == "valid" else 0
+
+    @nn.compact
+    def __call__(self, frame: jax.Array, *, train: bool = False) -> jax.Array:
+        x, skips = self._encode(frame, self.widths[:-1], "down", train)
+        return self._decode(x, skips, frame.shape, train)
+
+    @nn.nowrap
+    def _block(self, x: jax.Array, width: int, name: str, train: bool) -> jax.Array:
+        return ConvBlock(width, self.padding, self.batch_norm, name=name)(x, train=train)
+
+    @nn.nowrap
+    def _encode(
+        self, x: jax.Array, widths: tuple[int, ...], name: str, train: bool
+    ) -> tuple[jax.Array, list[jax.Array]]:
+        if x.ndim != 4 or min(x.shape[1:3]) <= 2 * self.margin:
+            raise ValueError(
+                "expected (batch, height, width, channels) with sides above "
+                f"{2 * self.margin}, got {x.shape}"
+            )
+        # Every pool needs an even size, also after unpadded convolutions have trimmed it.
+        rows, cols = ((self.margin - size) % self.stride for size in x.shape[1:3])
+        x = space_to_depth(jnp.pad(x, ((0, 0), (0, rows), (0, cols), (0, 0)), "reflect"), self.stem)
+        skips = []
+        for level, width in enumerate(widths):
+            x = self._block(x, width, f"{name}{level}", train)
+            skips.append(x)
+            if level == len(widths) - 1:
+                x = nn.Dropout(self.dropout, deterministic=not train, name=f"{name}_dropout")(x)
+            x = max_pool(x)
+        return x, skips
+
+    @nn.nowrap
+    def _decode(
+        self, x: jax.Array, skips: list[jax.Array], shape: tuple[int, ...], train: bool
+    ) -> jax.Array:
+        x = self._block(x, self.widths[-1], "bottom", train)
+        x = nn.Dropout(self.dropout, deterministic=not train, name="bottom_dropout")(x)
+        for level, skip in reversed(list(enumerate(skips))):
+            x = nn.relu(UpConv(self.widths[level], name=f"upconv{level}")(x))
+            x = jnp.concatenate([centre_crop(skip, x.shape[1:3]), x], axis=-1)
+            x = self._block(x, self.widths[level], f"up{level}", train)
+        logits = UpConv(self.classes, self.stem, name="head")(x)  # 1x1 without a stem
+        return logits[:, : shape[1] - 2 * self.margin, : shape[2] - 2 * self.margin]
+
+
+class SiamUNet(UNet):
+    """A U-Net with a second encoder, with its own weights, for the frame before.
+
+    The two encoders meet at the bottom. Skips come from the frame being segmented alone.
+
+    Attributes:
+        previous_width: Channels of the second encoder as a share of the first one's.
+    """
+
+    previous_width: float = 1.0
+
+    frames: ClassVar[int] = 2
+
+    @nn.compact
+    def __call__(  # type: ignore[override]
+        self, frame: jax.Array, previous: jax.Array, *, train: bool = False
+    ) -> jax.Array:
+        widths = self.widths[:-1]
+        narrow = tuple(max(1, round(width * self.previous_width)) for width in widths)
+        x, skips = self._encode(frame, widths, "down", train)
+        context, _ = self._encode(previous, narrow, "previous", train)
+        return self._decode(jnp.concatenate([x, context], axis=-1), skips, frame.shape, train)

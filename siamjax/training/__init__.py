@@ -1,0 +1,1 @@
+"""Tasks, losses, the one train step and the one loop."""

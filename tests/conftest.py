@@ -1,0 +1,86 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+import tifffile
+
+import siamjax
+from siamjax.cli import main
+from siamjax.synthetic import cell_sheet
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40
+)
+hypothesis.settings.load_profile("seeded")
+
+TINY = {
+    "model.widths": (8, 12),
+    "train.steps": 60,
+    "train.validate_every": 20,
+    "train.patch_size": 32,
+    "data.val_frames": (4,),
+    "predict.tta": False,
+}
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("SIAMJAX_DATA"):
+        pytest.skip("SIAMJAX_DATA does not name a folder of real data")
+    return Path(os.environ["SIAMJAX_DATA"])
+
+
+@pytest.fixture(scope="session")
+def tiny_config():
+    """Makes the `membranes` preset at a size that trains in seconds."""
+
+    def make(changes=()):
+        config = siamjax.load_config("membranes")
+        config.update_from_flattened_dict(TINY | dict(changes))
+        return config
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def movie():
+    return cell_sheet(frames=5, size=64, diameter=20)
+
+
+@pytest.fixture(scope="session")
+def files(movie, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("données [1]")
+    for name, array in zip(("images", "labels"), movie, strict=True):
+        tifffile.imwrite(folder / f"{name}.tif", array, photometric="minisblack")
+    return folder / "images.tif", folder / "labels.tif"
+
+
+@pytest.fixture(scope="session")
+def run(files, tmp_path_factory):
+    """A finished run, made by the command. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("run")
+    overrides = [f"--config.{key}={value}" for key, value in TINY.items()]
+    data = [f"--images={files[0]}", f"--labels={files[1]}"]
+    assert main(["--config=membranes", *data, f"--workdir={folder}", *overrides]) == 0
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(run):
+    return siamjax.load(run)
+
+
+@pytest.fixture
+def refused(capsys):
+    """Runs a command that must end in a plain message, and returns that message."""
+
+    def call(*words):
+        capsys.readouterr()
+        assert main(list(map(str, words))) == 2
+        out, err = capsys.readouterr()
+        assert not out
+        assert "Traceback" not in err
+        return err.splitlines()[-1]
+
+    return call
