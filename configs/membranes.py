@@ -33,9 +33,9 @@ def get_config() -> ConfigDict:
         gamma=0.2,
         self_pair=0.15,
     )
-    config.loss.update(membrane_weight=2.0)
+    config.loss.update(ridge_weight=8.0, edge_weight=0.3)
     config.optimizer.update(
-        name="adamw", learning_rate=0.004, weight_decay=0.05, schedule="linear", warmup=0.03
+        name="muon", learning_rate=0.008, weight_decay=0.05, schedule="linear", warmup=0.03
     )
     config.train.update(steps=4000, batch_size=4, patch_size=160, average=0.99, validate_every=500)
     config.predict.tta = True

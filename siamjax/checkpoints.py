@@ -43,7 +43,7 @@ class Run:
                 return {key: record[key] for key in ("config", "meaning", "data", "versions")}
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
-                f"{self._record} is damaged or not from siamjax ({error!r}). Restore it from a copy."
+                f"{self._record} is damaged or not from siamjax ({error!r}). Restore a copy."
             ) from error
         raise InputError(f"{self.path} was made by a newer siamjax. Upgrade to open it.")
 
@@ -59,7 +59,10 @@ class Run:
         """The rows of the metrics log, one for each validation."""
         if not self._metrics.exists():
             return []
-        return [json.loads(line) for line in self._metrics.read_bytes().splitlines()]
+        try:
+            return [json.loads(line) for line in self._metrics.read_bytes().splitlines()]
+        except ValueError as error:
+            raise InputError(f"{self._metrics} is damaged. Move it away to carry on.") from error
 
     def write_metrics(self, rows: list[dict[str, float]]) -> None:
         with replacing(self._metrics) as draft:

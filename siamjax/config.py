@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from ml_collections import ConfigDict, config_dict
 
 from siamjax.errors import InputError
@@ -100,7 +101,6 @@ SETTINGS: dict[str, tuple[Any, _Rule]] = {
     "loss.membrane_weight": (1.0, _POSITIVE),
     "loss.ridge_weight": (0.0, _AMOUNT),
     "loss.edge_weight": (1.0, _POSITIVE),
-    "loss.worst": (0.0, _AMOUNT),
     "optimizer.name": ("sgd", _choice("sgd", "adamw", "muon")),
     "optimizer.learning_rate": (0.001, _POSITIVE),
     "optimizer.momentum": (0.9, _RATE),
@@ -130,13 +130,20 @@ def default_config() -> ConfigDict:
     return config.lock()
 
 
+def _plain(value: Any) -> Any:
+    """Lists, as from JSON, become tuples, and NumPy scalars become Python's."""
+    if isinstance(value, list | tuple):
+        return tuple(map(_plain, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each dotted key with its value."""
     for key, value in config.items():
         if isinstance(value, ConfigDict | Mapping):
             yield from flatten(value, f"{prefix}{key}.")
         else:
-            yield prefix + key, tuple(value) if isinstance(value, list) else value
+            yield prefix + key, _plain(value)
 
 
 def unknown_key(key: str) -> InputError:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from siamjax.errors import InputError
-from siamjax.io.read import follows
+from siamjax.io.names import follows
 from siamjax.io.stack import Stack
 from siamjax.labels import boundary_weights, class_values, foreground_is_membrane
 from siamjax.scaling import require_finite, scale_frame
@@ -44,14 +44,7 @@ class Dataset:
     train: tuple[int, ...]
     validation: tuple[int, ...]
     meaning: Meaning
-
-    def fingerprint(self) -> str:
-        """A digest that tells this data from any other, wherever its files lie."""
-        digest = hashlib.sha256(repr((self.previous, self.train, self.validation)).encode())
-        for frame, labels in zip(self.frames, self.labels, strict=True):
-            digest.update(frame)
-            digest.update(labels)
-        return digest.hexdigest()
+    fingerprint: str  # Tells this data from any other, wherever its files lie.
 
 
 def _link(stacks: Sequence[Stack], *, sequence: bool) -> list[int]:
@@ -129,8 +122,8 @@ def build_dataset(
         require_finite(stack)
         if stack.frames.shape[-1] != channels or min(stack.frames.shape[1:3]) < 2:
             raise InputError(
-                f"Training images need equal channel counts and sides of 2 pixels or more. "
-                f"{stack.describe()}; the first has {channels} channel(s). See --axes and --channel."
+                f"{stack.describe()}. Each training image needs the first one's {channels} "
+                "channel(s), and sides of 2 pixels or more. See --axes and --channel."
             )
     values = class_values([label for _, label in pairs if label], ignore_label)
     if class_weights and len(class_weights) != len(values):
@@ -150,14 +143,14 @@ def build_dataset(
 
     per_class = np.array(class_weights or [1] * len(values), np.float32)
     membrane = None
-    if boundaries:
+    if boundaries or membrane_label is not None:
         membrane = _membrane_value([masks[index] for index in train], values, membrane_label)
         per_class[values.index(membrane)] *= membrane_weight
     labels, weights = [], []
     for mask, usable in zip(masks, known, strict=True):
         labels.append((np.searchsorted(values, mask) * usable).astype(np.uint8))
         weights.append(per_class[labels[-1]] * usable)
-        if boundaries:
+        if membrane is not None:
             weights[-1] *= boundary_weights(
                 mask == membrane,
                 usable & (mask != membrane),
@@ -167,4 +160,9 @@ def build_dataset(
     previous = _link(stacks, sequence=sequence)
     paired = any(previous[index] != index for index in train)
     meaning = Meaning(channels, values, membrane, paired)
-    return Dataset(frames, labels, weights, previous, train, validation, meaning)
+    digest = hashlib.sha256(repr((previous, values)).encode())
+    for array in (*(frame for stack in stacks for frame in stack.frames), *labels, *known):
+        digest.update(array.astype("<f4").tobytes())
+    return Dataset(
+        frames, labels, weights, previous, train, validation, meaning, digest.hexdigest()
+    )

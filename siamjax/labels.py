@@ -11,19 +11,34 @@ from siamjax.io.stack import Stack
 MAX_CLASSES = 32
 
 
+def label_values(stack: Stack, ignore: int | None = None) -> set[int]:
+    """The values in a stack of labels. Refuses a grey picture, whose levels are no labels."""
+    frames, found = stack.frames, np.unique(stack.frames)
+    if (found % 1 != 0).any():
+        raise InputError(f"{stack.name} holds fractions, but labels must be whole numbers.")
+    values = set(map(int, found)) - {ignore}
+    if len(values) > MAX_CLASSES or (len(values) > 3 and max(values) - min(values) >= 100):
+        # Labels fill areas. The greys of a smoothed mask change from one pixel to the next.
+        here, below, right = frames[:, :-1, :-1], frames[:, 1:, :-1], frames[:, :-1, 1:]
+        grey = (here > min(values)) & (here < max(values))
+        if np.count_nonzero(grey & (here == below) & (here == right)) < 0.4 * grey.sum():
+            raise InputError(
+                f"{stack.name} looks like a grey picture, not like labels: is it an image, a "
+                "smoothed mask or a JPEG? Save labels as TIFF or PNG with one value per class, "
+                "and probabilities as a float TIFF from 0 to 1."
+            )
+    return values
+
+
 def class_values(stacks: Sequence[Stack], ignore: int | None) -> tuple[int, ...]:
     """The label values in rising order; a value's place is its class index."""
     values: set[int] = set()
     for stack in stacks:
-        found = np.unique(stack.frames)
-        if (found % 1 != 0).any():
-            raise InputError(f"{stack.name} holds fractions. Labels must be whole numbers.")
-        values |= set(map(int, found)) - {ignore}
+        values |= label_values(stack, ignore)
         if len(values) > MAX_CLASSES:
             raise InputError(
                 f"{stack.name} brings the labels to {len(values)} different values, but at most "
-                f"{MAX_CLASSES} classes are allowed. If it is an image, holds object ids, or was "
-                "smoothed or saved as JPEG, save a mask with one value per class as TIFF or PNG."
+                f"{MAX_CLASSES} classes are allowed. Give one value per class, not per object."
             )
     if len(values) < 2:
         raise InputError(
@@ -55,19 +70,20 @@ def boundary_weights(
     Args:
         membrane: 2-D mask of the membranes.
         cells: 2-D mask of the other labelled pixels.
-        ridge_weight: Added on the middle line of a membrane between two different cells.
-        edge_weight: Factor beside the membranes' edges, whose exact place is arbitrary.
+        ridge_weight: Added, on average, on the middle line of a membrane between two different
+            cells. Larger cells get more, since merging them does more harm.
+        edge_weight: The weight along the membranes' edges, whose exact place is arbitrary.
     """
     weights = np.ones(membrane.shape, np.float32)
-    if edge_weight != 1:
-        weights[
-            ndimage.binary_dilation(membrane, iterations=2) & ndimage.binary_dilation(cells)
-        ] = edge_weight
-    if ridge_weight and cells.any():
-        nearest = ndimage.distance_transform_edt(
-            ~cells, return_distances=False, return_indices=True
-        )
-        owner = ndimage.label(cells)[0][tuple(nearest)]
-        ridge = ndimage.maximum_filter(owner, 3) != ndimage.minimum_filter(owner, 3)
-        weights[ridge & membrane] = 1 + ridge_weight
+    edges = ndimage.binary_dilation(membrane, iterations=2) & ndimage.binary_dilation(cells)
+    weights[edges] = edge_weight
+    if not ridge_weight or not cells.any():
+        return weights
+    nearest = ndimage.distance_transform_edt(~cells, return_distances=False, return_indices=True)
+    owner = ndimage.label(cells)[0][tuple(nearest)]
+    ridge = membrane & (ndimage.maximum_filter(owner, 3) != ndimage.minimum_filter(owner, 3))
+    if ridge.any():
+        area = np.bincount(owner.ravel())[owner].astype(np.float32)
+        harm = np.cbrt(ndimage.maximum_filter(area, 3) * ndimage.minimum_filter(area, 3))[ridge]
+        weights[ridge] = 1 + ridge_weight * harm / harm.mean()
     return weights

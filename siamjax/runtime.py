@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 # XLA's default CPU back end for convolutions (YNNPACK) is slower than its Eigen path.
-_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 @functools.cache

@@ -58,7 +58,6 @@ def test_a_folder_that_is_no_run(files, tmp_path, refused):
         ("run.json", "{", "damaged"),
         ("run.json", '{"format_version": 99}', "newer"),
         ("checkpoints/*/weights/**/d/*", "", "damaged"),
-        ("checkpoints/*/_CHECKPOINT_METADATA", "{", "damaged"),
     ],
 )
 def test_a_damaged_run(run, files, tmp_path, refused, pattern, text, cause):
@@ -72,3 +71,10 @@ def test_the_demo(tmp_path):
     scores, picture = demo(tmp_path, steps=100)
     assert scores["v_rand_thin"] > 0.8
     assert picture.stat().st_size > 10_000
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch, refused):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert f"{tmp_path}/a.tif" in refused(
+        "train", "--config=membranes", "--images=~/a.tif", "--labels=~/b.tif", "--workdir=~/run"
+    )

@@ -2,6 +2,7 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -106,3 +107,10 @@ def test_the_docs_list_every_setting():
     assert set(re.findall(r"^\| `([a-z_.]+)` ", page, re.MULTILINE)) - set(presets()) == set(
         SETTINGS
     )
+
+
+def test_numpy_scalars_are_numbers():
+    config = checked(
+        {"optimizer.learning_rate": np.float64(0.5), "model.widths": [*np.arange(4, 6)]}
+    )
+    assert json.dumps([config.optimizer.learning_rate, config.model.widths]) == "[0.5, [4, 5]]"

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 import tifffile
+from scipy import ndimage
 
 from siamjax import InputError
 from siamjax.dataset import build_dataset
 from siamjax.io.pairs import read_pairs
-from siamjax.labels import foreground_is_membrane
+from siamjax.labels import boundary_weights, foreground_is_membrane
 from siamjax.scaling import scale_frame
 
 
@@ -65,7 +66,13 @@ def test_bad_data_is_named(movie):
     holed[3, 5, 5] = np.inf
     for arrays, options, cause in [
         ((holed, labels), {}, "Frame 3 .* NaN or infinite"),
-        ((labels, images), {}, "different values"),
+        ((labels, images), {}, "grey picture"),
+        ((images, ndimage.uniform_filter(labels, (1, 2, 2))), {}, "grey picture"),
+        (
+            (images, np.indices(images.shape)[1] // 8 * 8 + np.arange(64) // 8),
+            {},
+            "64 different values",
+        ),
         ((images, labels * 0), {}, "at least two classes"),
         ((images, labels / 510), {}, "fractions"),
         (movie, {"val_frames": (5,)}, r"val_frames names \[5\]"),
@@ -88,3 +95,24 @@ def test_scaling_ignores_type_offset_hot_pixels_and_blank_borders(movie):
     assert not scale_frame(frame * 0 + 9, (1, 99)).any()
     full = scale_frame(frame, (0, 100))
     assert (full.min(), full.max()) == (0, 1)
+
+
+def test_the_middle_of_a_membrane_weighs_most_between_large_cells():
+    row = np.repeat([1, 0, 1, 0, 1], [30, 6, 30, 6, 3]).astype(bool)
+    cells = np.tile(row, (20, 1))
+    cells[8:12, 10:14] = False  # A loose piece of membrane separates nothing.
+    weights = boundary_weights(~cells, cells, ridge_weight=8, edge_weight=0.25)
+    assert weights[0, 27:32].tolist() == [1, 0.25, 0.25, 0.25, 1]
+    assert np.flatnonzero((weights > 1).any(axis=0)).tolist() == [32, 33, 68, 69]
+    assert weights[0, 32] > 9 > weights[0, 68]
+    assert weights[weights > 1].mean() == pytest.approx(9)
+
+
+def test_the_fingerprint_tells_ignored_pixels_from_background(movie):
+    images, labels = movie
+    partial = np.where((labels == 0) & (images < 80), 9, labels)
+    same, wider, other = (
+        build(*arrays, ignore_label=9).fingerprint
+        for arrays in (movie, (images.astype(np.uint16), labels), (images, partial))
+    )
+    assert same == wider != other

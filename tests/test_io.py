@@ -1,3 +1,4 @@
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -6,8 +7,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from siamjax import InputError
+from siamjax.io.names import follows
 from siamjax.io.pairs import read_pairs
-from siamjax.io.read import follows, list_images, read_stack
+from siamjax.io.read import list_images, read_stack
 from siamjax.io.stack import as_stack
 from siamjax.io.write import replacing, write_stack
 
@@ -69,7 +71,7 @@ def test_axes_and_channel_override_the_metadata(tmp_path):
 
 
 def test_alpha_is_no_channel(tmp_path):
-    grey_alpha = np.dstack([FRAMES[0]] * 3 + [FRAMES[1]])
+    grey_alpha = np.dstack([FRAMES[0]] * 3 + [FRAMES[0] * 0 + 255])
     save(tmp_path, "a.png", "a.tif", array=grey_alpha)
     for name in ("a.png", "a.tif"):
         [(image, label)] = read_pairs(tmp_path / name, tmp_path / name)
@@ -104,17 +106,20 @@ def test_labels_pair_by_name(tmp_path, caplog):
     assert found == [str(labels / "A.PNG"), None, str(labels / "c_masks.tiff")]
     assert "b.tif" in caplog.text and "d.png" in caplog.text
     with pytest.raises(InputError, match=r"d\.png has no partner"):
-        read_pairs(images, labels, complete=True)
-    with pytest.raises(InputError, match=r"Both .*A\.PNG and .*a_mask\.png"):
-        read_pairs(images, save(labels, "a_mask.png"))
+        read_pairs(images, labels, scoring=True)
+    with pytest.raises(InputError, match=r"A\.PNG and .*a\.tif have the same name"):
+        read_pairs(images, save(labels, "a.tif"))
     with pytest.raises(InputError, match="Name them alike"):
         read_pairs(images, save(tmp_path / "other", "1.png", "2.png", "3.png"))
 
 
 def test_images_and_labels_in_one_folder(tmp_path):
-    save(tmp_path, "a.tif", "a_mask.png")
-    [(image, label)] = read_pairs(tmp_path, tmp_path)
-    assert (image.name, label.name) == (str(tmp_path / "a.tif"), str(tmp_path / "a_mask.png"))
+    save(tmp_path, "a.tif", "a_mask.png", "a_prob.tif")
+    for scoring, first in [(False, "a.tif"), (True, "a_prob.tif")]:
+        [(image, label)] = read_pairs(
+            tmp_path, tmp_path / "." / ".." / tmp_path.name, scoring=scoring
+        )
+        assert image.name.endswith(first) and label.name.endswith("a_mask.png")
 
 
 @pytest.mark.parametrize(
@@ -142,3 +147,41 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         draft.write_text("half")
         raise OSError("full")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_no_page_of_a_tiff_is_dropped(tmp_path):
+    path = tmp_path / "a.tif"
+    for piece in (FRAMES[:2], FRAMES[2]):
+        tifffile.imwrite(path, piece, append=True, photometric="minisblack")
+    np.testing.assert_array_equal(read_stack(path).frames[..., 0], FRAMES)
+    tifffile.imwrite(path, FRAMES[0, :5], append=True)
+    with pytest.raises(InputError, match="differ in size"):
+        read_stack(path)
+
+
+def test_no_channel_and_no_bit_is_dropped(tmp_path):
+    image = np.random.default_rng(0).integers(0, 4096, (10, 12, 4), np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", image, photometric="rgb")
+    imagecodecs.imwrite(tmp_path / "a.png", image)
+    for name in ("a.tif", "a.png"):
+        np.testing.assert_array_equal(read_stack(tmp_path / name).frames[0], image)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.bmp"])
+def test_a_palette_gives_an_image_its_greys_and_labels_their_indices(tmp_path, name):
+    picture = Image.fromarray(FRAMES[0])
+    picture.putpalette(np.arange(255, -1, -1).repeat(3).tolist())
+    picture.save(tmp_path / name)
+    [(image, label)] = read_pairs(tmp_path / name, tmp_path / name)
+    np.testing.assert_array_equal(image.frames[0, ..., 0], 255 - FRAMES[0])
+    np.testing.assert_array_equal(label.frames[0, ..., 0], FRAMES[0])
+
+
+def test_labels_follow_the_order_of_axes_of_their_images(tmp_path):
+    depth_last = np.moveaxis(FRAMES, 0, -1)
+    [(image, label)] = read_pairs(depth_last, depth_last, axes="YXZ")
+    np.testing.assert_array_equal([image.frames[..., 0], label.frames[..., 0]], [FRAMES] * 2)
+    for axes in ("TZYX", "ZTYX"):
+        tifffile.imwrite(tmp_path / f"{axes}.tif", np.ones((2, 2, 5, 6)), metadata={"axes": axes})
+    with pytest.raises(InputError, match="order TZ"):
+        read_pairs(tmp_path / "TZYX.tif", tmp_path / "ZTYX.tif")

@@ -147,10 +147,20 @@ def test_inputs_that_would_give_a_wrong_score_are_refused(movie):
     images, truth = movie
     for prediction, true, cause in [
         (images, truth, "grey picture"),
+        (images * np.uint16(257), truth, "grey picture"),
+        (truth, images, "grey picture"),
         (images / 100, truth, "from 0 to 1"),
-        (truth, images / 255, "prediction first"),
+        (truth, images / 255, "whole numbers"),
         (truth * np.nan, truth, "NaN"),
         (truth[:, 1:], truth, r"\(5, 63, 64\).*\(5, 64, 64\)"),
     ]:
         with pytest.raises(InputError, match=cause):
             siamjax.evaluate(prediction, true)
+
+
+@pytest.mark.parametrize("true", [(0, 1), (0, 255), (1, 2)])
+@pytest.mark.parametrize("predicted", [(0, 1), (0, 255), (1, 2), (0.1, 0.9), (False, True)])
+def test_any_two_values_mean_the_same(true, predicted):
+    prediction, truth = np.take(predicted, [[0, 0, 1, 1, 1]]), np.take(true, [[0, 0, 0, 1, 1]])
+    for label, recall in [(None, 1), (true[1], 1), (true[0], 2 / 3)]:
+        assert siamjax.evaluate(prediction, truth, "recall", label=label) == {"recall": recall}

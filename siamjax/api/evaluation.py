@@ -10,7 +10,7 @@ from siamjax.errors import InputError
 from siamjax.io.pairs import read_pairs
 from siamjax.io.read import Source, as_map
 from siamjax.io.stack import Stack
-from siamjax.labels import foreground_is_membrane
+from siamjax.labels import foreground_is_membrane, label_values
 from siamjax.metrics import Confusion, confusion, isbi, pixel_scores, pixels
 
 log = logging.getLogger(__name__)
@@ -27,47 +27,42 @@ def _names(metrics: str | Sequence[str]) -> list[str]:
     return names
 
 
-def _is_whole(frames: np.ndarray) -> bool:
-    return frames.dtype.kind != "f" or not (frames % 1).any()
-
-
-def _probability(stack: Stack, label: int | None) -> np.ndarray:
-    """The chance of the foreground: floats in 0..1 as they are, or 0 and 1 from labels."""
-    frames = stack.frames[..., 0]
-    if frames.dtype.kind == "f" and frames.min() >= 0 and frames.max() <= 1 + 1e-6:
-        return frames
-    if not _is_whole(frames):
+def _is_probability(stack: Stack) -> bool:
+    frames = stack.frames
+    if frames.dtype.kind != "f":
+        return False
+    if frames.min() >= 0 and frames.max() <= 1 + 1e-6:
+        return True
+    if (frames % 1).any():
         raise InputError(
             f"{stack.name} holds fractions from {frames.min():g} to {frames.max():g}. "
             "Give probabilities from 0 to 1, or whole-numbered labels."
         )
-    return frames != 0 if label is None or frames.dtype == bool else frames == label
+    return False
 
 
-def _read(prediction: Source, truth: Source, axes: str) -> list[tuple[Stack, Stack]]:
-    names = ("the predicted array", "the true array")
-    pairs = []
-    for predicted, true in read_pairs(prediction, truth, axes=axes, names=names, complete=True):
-        assert true is not None
-        if not _is_whole(true.frames):
-            raise InputError(
-                f"The truth, {true.name}, holds fractions. Give the prediction first, then labels."
-            )
-        pairs.append((as_map(predicted), true))
-    return pairs
+def _background(values: set[int]) -> int:
+    return min(values) if len(values) == 2 else 0
 
 
-def _require_masks(pairs: list[tuple[Stack, Stack]]) -> None:
-    """Refuse an 8-bit probability map, all of whose grey levels would count as foreground."""
-    for predicted, true in pairs:
-        frames = predicted.frames
-        if frames.dtype == np.uint8 and len(np.unique(frames)) > 32:
-            changes = (frames[:, 1:] != frames[:, :-1]).mean()
-            if changes > 4 * (true.frames[:, 1:] != true.frames[:, :-1]).mean():
-                raise InputError(
-                    f"{predicted.name} looks like a grey picture, not like labels. If it holds "
-                    "probabilities, divide it by 255 and save it as a 32-bit float TIFF."
-                )
+def _chances(stacks: list[Stack], true_values: set[int], label: int | None) -> list[np.ndarray]:
+    """For each predicted frame, the chance of `label` or, without one, of the foreground."""
+    soft = [_is_probability(stack) for stack in stacks]
+    masks = [stack for stack, is_soft in zip(stacks, soft, strict=True) if not is_soft]
+    values = set().union(*map(label_values, masks))
+    # A binary prediction need not use the truth's two values.
+    background = _background(true_values if values <= true_values else values)
+    by_value = label is not None and max(len(values), len(true_values)) > 2
+    inverted = len(true_values) == 2 and label == min(true_values)
+    chances: list[np.ndarray] = []
+    for stack, is_soft in zip(stacks, soft, strict=True):
+        frames = stack.frames[..., 0]
+        if by_value and not is_soft:
+            chances += list(frames == label)
+        else:
+            frames = frames if is_soft else frames != background
+            chances += list(np.float32(1) - frames if inverted else frames)
+    return chances
 
 
 def evaluate(
@@ -89,7 +84,7 @@ def evaluate(
         truth: The labels, of the same shape. Folders are paired by file name.
         metrics: Names from `METRICS`, as a sequence or separated by commas.
         frames: Score only these, counted from 0 through the stack or the folder.
-        label: The foreground's value; by default all but 0, or the higher of two nonzero values.
+        label: The value to score; by default the higher of two, or else all but 0.
         ignore_label: Leave out the pixels where the truth has this value.
         membrane: For V_rand and V_info, whether the membranes are the `background`, as in the
             ISBI challenge, or the `foreground`. With `auto` the truth's shapes decide.
@@ -98,19 +93,14 @@ def evaluate(
     names = _names(metrics)
     if membrane not in ("auto", "background", "foreground"):
         raise InputError(f"--membrane must be auto, background or foreground, not '{membrane}'.")
-    pairs = _read(prediction, truth, axes)
-    _require_masks(pairs)
-    values = {int(v) for _, true in pairs for v in np.unique(true.frames)} - {ignore_label}
-    if label is None and len(values) == 2 and 0 not in values:
-        label = max(values)
-    elif label is not None and label not in values:
+    pairs = read_pairs(prediction, truth, axes=axes, scoring=True)
+    truths = [true for _, true in pairs if true]
+    values = {value for true in truths for value in label_values(true, ignore_label)}
+    if label is not None and label not in values:
         raise InputError(f"--label={label} does not occur in the truth.")
-
-    slices = [
-        (chance, mask[..., 0])
-        for predicted, true in pairs
-        for chance, mask in zip(_probability(predicted, label), true.frames, strict=True)
-    ]
+    chances = _chances([as_map(predicted) for predicted, _ in pairs], values, label)
+    masks = [frame[..., 0] for true in truths for frame in true.frames]
+    slices = list(zip(chances, masks, strict=True))
     if frames is not None:
         if not len(frames) or not all(0 <= index < len(slices) for index in frames):
             raise InputError(f"--frames must name frames from 0 to {len(slices) - 1}.")
@@ -120,7 +110,9 @@ def evaluate(
         raise InputError(f"Nothing is left to score: the truth is {ignore_label} everywhere.")
     chances = [chance for chance, _ in slices]
     known = [mask != ignore_label for _, mask in slices]
-    positive = [mask != 0 if label is None else mask == label for _, mask in slices]
+    positive = [
+        mask != _background(values) if label is None else mask == label for _, mask in slices
+    ]
 
     counts = [confusion(c > 0.5, p, k) for c, p, k in zip(chances, positive, known, strict=True)]
     scores: dict[str, float | list[float]] = {

@@ -69,6 +69,10 @@ def _output_stems(files: list[Path], out: Path) -> list[Path]:
         for name in (f"{stem}_{role}" for stem in owners for role in ("prob", "classes")):
             if name in owners:
                 raise InputError(f"An output would replace {owners[name]}. Choose another --out.")
+    for file in files:  # Without its _prob.tif, this is no earlier result but someone's labels.
+        classes = out / f"{file.stem}_classes.tif"
+        if classes.exists() and not (out / f"{file.stem}_prob.tif").exists():
+            raise InputError(f"An output could replace {classes}. Choose another --out.")
     return [out / file.stem for file in files]
 
 
@@ -104,6 +108,8 @@ def predict(
         stack = read_stack(file, axes=axes, channel=channel)
         if before is None:
             log.info("%s", stack.describe())
+            if model.module.frames == 2 and len(files) > 1 and not (sequence or stack.sizes):
+                log.info("Each image pairs with itself. If they are consecutive, give --sequence.")
         linked = sequence and before is not None and continues(before, stack)
         results = {"prob": model.predict_stack(stack, before=before if linked else None, tta=tta)}
         if len(values := model.meaning.values) > 2:

@@ -42,9 +42,7 @@ def _read_dataset(config: ConfigDict, given: dict[str, Source | None]) -> Datase
     options = config.data.to_dict()
     del options["images"], options["labels"]
     pairs = read_pairs(*sources, axes=options.pop("axes"), channel=options.pop("channel"))
-    loss = config.loss.to_dict()
-    del loss["worst"]
-    dataset = build_dataset(pairs, **options, **loss)
+    dataset = build_dataset(pairs, **options, **config.loss)
 
     meaning = dataset.meaning
     more = f", and {len(pairs) - 1} more file(s)" if len(pairs) > 1 else ""
@@ -99,19 +97,22 @@ def train(
         run.record()  # A run.json of another program's must not be replaced.
     elif run.path.exists() and (run.path.is_file() or any(run.path.glob("[!.]*"))):
         raise InputError(f"{workdir} is in use but is not a run. Give a new or empty --workdir.")
-    resuming = bool(run.steps())
-    if resuming:
+    done = run.steps().get("latest", 0)
+    if done:
         _require_same_settings(run, config)
     dataset = _read_dataset(config, {"images": images, "labels": labels})
     data = {
-        "fingerprint": dataset.fingerprint(),
+        "fingerprint": dataset.fingerprint,
         "train_frames": dataset.train,
         "val_frames": dataset.validation,
     }
-    if resuming and run.record()["data"]["fingerprint"] != data["fingerprint"]:
+    if done and run.record()["data"]["fingerprint"] != data["fingerprint"]:
         raise InputError(
             f"{workdir} was trained on other images or labels. Choose a new --workdir."
         )
+    if done >= config.train.steps:
+        log.info("%s has done %d steps. Raise --config.train.steps for more.", workdir, done)
+        return load(workdir)
     run.write_record(
         config=config.to_dict(), meaning=dataclasses.asdict(dataset.meaning), data=data
     )
@@ -123,7 +124,6 @@ def train(
         Augmentation(**augment),
         patch_size=patch_size,
         self_pair=self_pair,
-        worst=config.loss.worst,
     )
     fit(
         task,

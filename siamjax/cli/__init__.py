@@ -34,7 +34,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         )
     if argv and argv[0] not in _COMMANDS and any(a.split("=")[0] == "--config" for a in argv):
         argv = ["train", *argv]
-    args, args.overrides = parser.parse_known_args(argv or ["--help"])
+    args, rest = parser.parse_known_args(argv or ["--help"])
+    args.overrides = rest
     if args.overrides and args.command != "train":
         raise InputError(
             f"'{args.overrides[0]}' is not an option here. See `siamjax {args.command} --help`."
@@ -53,6 +54,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         _COMMANDS[args.command].run(args)
     except (InputError, OSError) as error:
         print(f"siamjax: {error}", file=sys.stderr)
+        return 2
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        print("siamjax: out of memory. Use smaller batches, patches or images.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("siamjax: interrupted. The same `train` command resumes a run.", file=sys.stderr)

@@ -2,9 +2,13 @@
 
 import argparse
 
+from siamjax.cli.options import path
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workdir", default="siamjax-demo", help="the folder for all it makes")
+    parser.add_argument(
+        "--workdir", type=path, default="siamjax-demo", help="the folder for all it makes"
+    )
 
 
 def run(args: argparse.Namespace) -> None:

@@ -3,20 +3,22 @@
 import argparse
 import json
 
+from siamjax.cli.options import path
+
 
 def frame_list(text: str) -> list[int]:
     return [int(part) for part in text.strip("()[] ").split(",") if part.strip()]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("prediction", help="probabilities or labels: a file or a folder")
-    parser.add_argument("truth", help="labels: a file or a folder")
+    parser.add_argument("prediction", type=path, help="probabilities or labels: a file or a folder")
+    parser.add_argument("truth", type=path, help="labels: a file or a folder")
     parser.add_argument(
         "--metrics", help="names such as jaccard,v_rand_thin; by default the pixel metrics"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--frames", type=frame_list, help="score only these frames, as in 0,3,6")
-    parser.add_argument("--label", type=int, help="the foreground's value; by default all but 0")
+    parser.add_argument("--label", type=int, help="the value to score; by default the foreground")
     parser.add_argument("--ignore-label", type=int, help="leave out truth pixels of this value")
     parser.add_argument(
         "--membrane",

@@ -1,6 +1,9 @@
 """Options that several commands share."""
 
 import argparse
+import os
+
+path = os.path.expanduser  # Shells leave the ~ of --flag=~/folder as it is.
 
 
 def add_reading_options(parser: argparse.ArgumentParser) -> None:

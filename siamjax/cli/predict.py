@@ -2,13 +2,13 @@
 
 import argparse
 
-from siamjax.cli.options import add_reading_options
+from siamjax.cli.options import add_reading_options, path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", help="the run folder")
-    parser.add_argument("input", help="an image, a stack, or a folder of images")
-    parser.add_argument("--out", required=True, help="the folder for the results")
+    parser.add_argument("run", type=path, help="the run folder")
+    parser.add_argument("input", type=path, help="an image, a stack, or a folder of images")
+    parser.add_argument("--out", type=path, required=True, help="the folder for the results")
     parser.add_argument(
         "--tta",
         action=argparse.BooleanOptionalAction,

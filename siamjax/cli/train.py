@@ -3,15 +3,17 @@
 import argparse
 from pathlib import Path
 
-from siamjax.cli.options import add_reading_options
+from siamjax.cli.options import add_reading_options, path
 from siamjax.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", help="a preset, such as membranes, or a config file")
-    parser.add_argument("--images", help="an image, a stack, or a folder of images")
-    parser.add_argument("--labels", help="their labels")
-    parser.add_argument("--workdir", required=True, help="the run folder; an existing run resumes")
+    parser.add_argument("--config", type=path, help="a preset, such as membranes, or a config file")
+    parser.add_argument("--images", type=path, help="an image, a stack, or a folder of images")
+    parser.add_argument("--labels", type=path, help="their labels")
+    parser.add_argument(
+        "--workdir", type=path, required=True, help="the run folder; an existing run resumes"
+    )
     add_reading_options(parser)
     parser.epilog = "Change any setting with --config.KEY=VALUE, as in --config.train.steps=500."
 

@@ -3,9 +3,9 @@
 import dataclasses
 import logging
 import os
-import re
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import tifffile
 from natsort import natsorted
@@ -18,8 +18,6 @@ Source = str | os.PathLike[str] | np.ndarray
 
 _TIFF = (".tif", ".tiff", ".btf")
 _SUFFIXES = (*_TIFF, ".png", ".jpg", ".jpeg", ".bmp")
-
-log = logging.getLogger(__name__)
 
 
 def list_images(path: str | os.PathLike[str]) -> list[Path]:
@@ -46,41 +44,68 @@ def _refuse_damage(record: logging.LogRecord) -> bool:
     return True
 
 
-def _decode_tiff(path: Path) -> tuple[np.ndarray, str]:
+def _join(tiff: tifffile.TiffFile) -> tuple[np.ndarray, str]:
+    """All series of a file as one array: a stack written piece by piece has one per piece."""
+    series = [s for s in tiff.series if not s.keyframe.is_reduced] or tiff.series
+    array, axes = series[0].asarray(), series[0].axes
+    if len(series) == 1:
+        return array, axes
+    if len({(s.keyframe.shape, s.dtype) for s in series}) > 1:
+        raise ValueError("its pages differ in size or type")
+    arrays = [array, *(s.asarray() for s in series[1:])]
+    if tiff.is_ome:
+        return np.stack(arrays), "R" + axes
+    page = series[0].keyframe
+    return np.concatenate([a.reshape(-1, *page.shape) for a in arrays]), "I" + page.axes
+
+
+def _decode_tiff(path: Path, *, indices: bool) -> tuple[np.ndarray, str]:
     tifffile.logger().addFilter(_refuse_damage)
     try:
         with tifffile.TiffFile(path) as tiff:
-            first = tiff.series[0]
-            # Written frame by frame, a stack is one series per frame.
-            alike = [s for s in tiff.series if (s.shape, s.dtype) == (first.shape, first.dtype)]
-            array, axes = first.asarray(), first.axes
-            if len(alike) > 1:
-                array = np.stack([series.asarray() for series in alike])
-                axes = ("R" if tiff.is_ome else "I") + axes
-            extra = first.keyframe.extrasamples
+            array, axes = _join(tiff)
+            extra = tiff.series[0].keyframe.extrasamples
     finally:
         tifffile.logger().removeFilter(_refuse_damage)
     if axes.endswith("S") and extra and extra[-1] != tifffile.EXTRASAMPLE.UNSPECIFIED:
-        array = array[..., :-1]  # Alpha
+        array = _without_alpha(array, indices=indices)
     return array, axes.replace("QQ", "TZ", 1)
 
 
-def _decode_picture(path: Path) -> tuple[np.ndarray, str]:
+def _without_alpha(array: np.ndarray, *, indices: bool) -> np.ndarray:
+    """An image's fourth channel is often saved as alpha, so one that varies is kept."""
+    return array[..., :-1] if indices or np.ptp(array[..., -1]) == 0 else array
+
+
+def _decode_picture(path: Path, *, indices: bool) -> tuple[np.ndarray, str]:
     with Image.open(path) as picture:
-        array = np.asarray(picture)
-        if picture.mode in ("LA", "RGBA"):
-            array = array[..., :-1]
+        if picture.format == "PNG" and not (indices and picture.mode == "P"):
+            array = imagecodecs.png_decode(path.read_bytes())  # Pillow cuts colour to 8 bits.
+        else:
+            array = np.asarray(
+                picture.convert() if picture.mode == "P" and not indices else picture
+            )
+        if picture.mode == "P" and not indices and not np.ptp(array[..., :3], axis=-1).any():
+            array = array[..., 0]  # A palette of greys
+    if array.ndim == 3 and array.shape[-1] in (2, 4):
+        array = _without_alpha(array, indices=indices)
     return array, "YXS"[: array.ndim]
 
 
-def read_stack(path: Path, *, axes: str = "", channel: int | None = None) -> Stack:
-    """Read one file. `axes` overrides its metadata."""
+def decode(path: Path, *, indices: bool = False) -> tuple[np.ndarray, str]:
+    """A file's array and the letters of its axes. `indices` reads it as labels, not colours."""
+    decoder = _decode_tiff if path.suffix.lower() in _TIFF else _decode_picture
     try:
-        array, stored = (_decode_tiff if path.suffix.lower() in _TIFF else _decode_picture)(path)
+        return decoder(path, indices=indices)
     except Exception as error:  # Each decoder and codec has error types of its own.
         raise InputError(
             f"{path} cannot be read as an image ({error}). Save it again as TIFF or PNG."
         ) from error
+
+
+def read_stack(path: Path, *, axes: str = "", channel: int | None = None) -> Stack:
+    """Read one image file. `axes` overrides its metadata."""
+    array, stored = decode(path)
     return as_stack(array, axes or stored, name=str(path), channel=channel)
 
 
@@ -96,15 +121,3 @@ def as_map(stack: Stack) -> Stack:
     if not np.isfinite(frames).all():
         raise InputError(f"{stack.name} holds NaN or infinite values. Replace them.")
     return dataclasses.replace(stack, frames=frames[..., :1])
-
-
-def follows(before: str, after: str) -> bool:
-    """Whether two file names differ only in one number, which rises by one. Logs a gap."""
-    first, second = (re.split(r"(\d+)", Path(name).stem) for name in (before, after))
-    changes = [(a, b) for a, b in zip(first, second, strict=False) if a != b]
-    if len(first) == len(second) and len(changes) == 1:
-        a, b = changes[0]
-        if a.isdecimal() and b.isdecimal() and int(b) == int(a) + 1:
-            return True
-    log.warning("%s does not directly follow %s, so it starts a new sequence.", after, before)
-    return False

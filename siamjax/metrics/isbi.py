@@ -72,7 +72,7 @@ def isbi_scores(
         probability, cells = [np.asarray(probability)], [np.asarray(cells)]
     slices = zip(probability, cells, strict=True)
     scores = np.stack([_score_slice(np.asarray(p), np.asarray(truth) != 0) for p, truth in slices])
-    result = {}
+    result: dict[str, float | list[float]] = {}
     for family, table in zip(_FAMILIES, np.moveaxis(scores, 2, 0), strict=True):
         means, alone = table.mean(axis=0), table[..., 0].max(axis=1)
         values = (*means[means[:, 0].argmax()], alone.mean(), alone, means[:, 0])

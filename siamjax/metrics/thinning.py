@@ -14,7 +14,7 @@ _UNQUEUED = np.iinfo(np.int32).max
 def _only_label(labels: np.ndarray) -> np.ndarray:
     """For each column of `(4, n)` labels, the one label among zeros, or 0 for none or several."""
     highest = labels.max(axis=0)
-    return highest * ((labels == highest) | (labels == 0)).all(axis=0)  # type: ignore[no-any-return]
+    return highest * ((labels == highest) | (labels == 0)).all(axis=0)
 
 
 def thin_borders(cells: np.ndarray) -> np.ndarray:
@@ -60,4 +60,4 @@ def _first_occurrences(pixels: np.ndarray, size: int) -> np.ndarray:
     first = np.empty(size, np.int32)
     first[pixels] = pixels.size
     np.minimum.at(first, pixels, order)
-    return pixels[first[pixels] == order]  # type: ignore[no-any-return]
+    return pixels[first[pixels] == order]

@@ -67,11 +67,6 @@ def fit(
     A checkpoint follows each validation.
     """
     start = run.steps().get("latest", 0)
-    if start >= steps:
-        log.info(
-            "%s has done %d steps already. Raise --config.train.steps for more.", run.path, start
-        )
-        return
     if accumulate > 1:
         optimizer = optax.MultiSteps(optimizer, accumulate).gradient_transformation()
     init_key, key = jax.random.split(jax.random.key(seed))

@@ -102,7 +102,7 @@ def _draw(
 
 
 def cross_entropy(
-    logits: jax.Array, targets: tuple[jax.Array, jax.Array], worst: float = 0.0
+    logits: jax.Array, targets: tuple[jax.Array, jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
     """The weighted cross entropy summed over a batch, and the number of pixels not ignored.
 
@@ -111,12 +111,7 @@ def cross_entropy(
     labels, weights = (centre_crop(target, logits.shape[1:3]) for target in targets)
     chosen = labels[..., None] == jnp.arange(logits.shape[-1])
     losses = -(jax.nn.log_softmax(logits) * chosen).sum(axis=-1)
-    total = (weights * losses).sum()
-    if worst:
-        b, h, w = losses.shape
-        core = (weights * losses * (weights > 0.9))[:, : h // 16 * 16, : w // 16 * 16]
-        total += worst * 256 * core.reshape(b, h // 16, 16, w // 16, 16).max((2, 4)).sum()
-    return total, jnp.count_nonzero(weights).astype(jnp.float32)
+    return (weights * losses).sum(), jnp.count_nonzero(weights).astype(jnp.float32)
 
 
 def segmentation_task(
@@ -125,7 +120,6 @@ def segmentation_task(
     *,
     patch_size: int = 0,
     self_pair: float = 0.0,
-    worst: float = 0.0,
 ) -> Task:
     """Train `module` on augmented patches or, with a `patch_size` of 0, whole frames.
 
@@ -134,4 +128,4 @@ def segmentation_task(
     draw = functools.partial(
         _draw, module=module, settings=settings, patch_size=patch_size, self_pair=self_pair
     )
-    return Task(module, draw, functools.partial(cross_entropy, worst=worst))
+    return Task(module, draw, cross_entropy)

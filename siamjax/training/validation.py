@@ -1,5 +1,6 @@
 """Scoring a segmenter on its held-out frames while it trains."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -32,18 +33,22 @@ def segmentation_validator(task: Task, dataset: Dataset, folder: Path, *, steps:
         )[0]
 
     def draw(index: int, probability: np.ndarray, step: int) -> None:
-        outside = membrane is None  # Shown are the membranes, or else all but the background.
-        chance, truth = probability[..., membrane or 0], dataset.labels[index] == (membrane or 0)
+        labels = dataset.labels[index]
+        if membrane is None:
+            shown, chance, truth = "foreground", 1 - probability[..., 0], labels != 0
+        else:
+            shown, chance, truth = "membrane", probability[..., membrane], labels == membrane
         # Later pictures of the same twentieth of the run replace the earlier.
-        part = -(-step * _MOST_OVERLAYS // steps)
+        percent = math.ceil(step * _MOST_OVERLAYS / steps) * 100 // _MOST_OVERLAYS
+        role = "Validation" if dataset.validation else "Training"
         draw_overlay(
-            folder / f"{part * 100 // _MOST_OVERLAYS:03d}-percent.png",
+            folder / f"{percent:03d}-percent.png",
             dataset.frames[index],
-            1 - chance if outside else chance,
-            truth != outside,
+            chance,
+            truth,
             dataset.weights[index] > 0,
-            shown="foreground" if outside else "membrane",
-            title=f"{'Validation' if dataset.validation else 'Training'} frame {index}, step {step}",
+            shown=shown,
+            title=f"{role} frame {index}, step {step}",
         )
 
     def validate(variables: dict[str, Any], step: int) -> dict[str, float]:

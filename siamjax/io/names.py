@@ -1,0 +1,46 @@
+"""What file names say: which files belong together, and which follow one another."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from siamjax.errors import InputError
+
+# The suffixes of each role, best first. "" is a name without any of them.
+_MASKS = ("masks", "mask", "labels", "label", "seg", "gt")
+IMAGES = ("", *_MASKS)
+LABELS = (*_MASKS, "", "classes")
+PREDICTIONS = ("classes", "prob", *LABELS)
+
+_SUFFIX = re.compile(rf"(.*?)(?:[-_ .]({'|'.join(filter(None, PREDICTIONS))}))?", re.DOTALL)
+
+log = logging.getLogger(__name__)
+
+
+def by_name(files: Sequence[Path], role: Sequence[str]) -> dict[str, Path]:
+    """For each name, without suffix and letter case, the file that best fits a role."""
+    candidates: dict[str, list[tuple[int, Path]]] = {}
+    for file in files:
+        match = _SUFFIX.fullmatch(file.stem.casefold())
+        assert match
+        if (suffix := match[2] or "") in role:
+            candidates.setdefault(match[1], []).append((role.index(suffix), file))
+    best = {}
+    for name, found in candidates.items():
+        (rank, best[name]), *others = sorted(found)
+        if others and others[0][0] == rank:
+            raise InputError(f"{best[name]} and {others[0][1]} have the same name. Move one away.")
+    return best
+
+
+def follows(before: str, after: str) -> bool:
+    """Whether two file names differ only in one number, which rises by one. Logs a gap."""
+    first, second = (re.split(r"(\d+)", Path(name).stem) for name in (before, after))
+    changes = [(a, b) for a, b in zip(first, second, strict=False) if a != b]
+    if len(first) == len(second) and len(changes) == 1:
+        a, b = changes[0]
+        if a.isdecimal() and b.isdecimal() and int(b) == int(a) + 1:
+            return True
+    log.warning("%s does not directly follow %s, so it starts a new sequence.", after, before)
+    return False
