@@ -26,17 +26,20 @@ def get_config() -> ConfigDict:
         flip_rows=True,
         flip_cols=True,
         rotations=360,
-        zoom=0.15,
+        zoom=0.3,
         elastic="egt",
+        sigma=(32, 80),
+        strength=(3.0, 8.0),
         brightness=0.1,
-        contrast=0.2,
-        gamma=0.2,
+        contrast=0.4,
+        gamma=0.4,
+        noise=0.08,
         self_pair=0.15,
     )
     config.loss.update(ridge_weight=8.0, edge_weight=0.3)
     config.optimizer.update(
-        name="muon", learning_rate=0.008, weight_decay=0.05, schedule="linear", warmup=0.03
+        name="muon", learning_rate=0.008, weight_decay=0.1, schedule="linear", warmup=0.03
     )
-    config.train.update(steps=4000, batch_size=4, patch_size=160, average=0.99, validate_every=500)
+    config.train.update(steps=3500, batch_size=4, patch_size=160, average=0.99, validate_every=500)
     config.predict.tta = True
     return config

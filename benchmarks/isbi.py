@@ -1,0 +1,77 @@
+"""Train, predict and score a preset on ISBI 2012 with the thesis's split, through the command.
+
+    python benchmarks/isbi.py FOLDER_OF_THE_STACKS --out=runs/isbi
+
+Each seed's result is saved, and seeds that have one are not run again.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+HELD_OUT = ",".join(map(str, range(0, 30, 3)))
+METRICS = (
+    "v_rand_thin_slice_mean,v_rand_thin,v_rand_thin_split,v_rand_thin_merge,v_info_thin,"
+    "pixel_error,v_rand_thin_per_slice"
+)
+
+
+def siamjax(*words: object) -> tuple[str, float]:
+    """The command's output, and the seconds from its start to its end."""
+    command = [sys.executable, Path(__file__).parents[1] / "launch.py", *words]
+    start = time.perf_counter()
+    result = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True)
+    return result.stdout, time.perf_counter() - start
+
+
+def measure(data: Path, folder: Path, config: str, seed: int) -> dict[str, float | list[float]]:
+    images, labels, run = data / "train-volume.tif", data / "train-labels.tif", folder / "run"
+    resumed = run.exists()
+    _, seconds = siamjax(
+        "train",
+        f"--config={config}",
+        f"--images={images}",
+        f"--labels={labels}",
+        f"--workdir={run}",
+        f"--config.seed={seed}",
+        f"--config.data.val_frames={HELD_OUT}",
+    )
+    result: dict[str, float | list[float]] = {"train seconds": np.nan if resumed else seconds}
+    for mode in ("tta", "no-tta"):
+        # The latest checkpoint, so that the scored slices choose nothing.
+        out = folder / mode
+        options = (f"--out={out}", f"--{mode}", "--checkpoint=latest")
+        _, result[f"{mode} predict seconds"] = siamjax("predict", run, images, *options)
+        options = (f"--metrics={METRICS}", f"--frames={HELD_OUT}", "--json")
+        scores, _ = siamjax("evaluate", out / "train-volume_prob.tif", labels, *options)
+        result |= {f"{mode} {name}": value for name, value in json.loads(scores).items()}
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--config", default="membranes")
+    parser.add_argument("--seeds", type=int, default=3)
+    args = parser.parse_args()
+    results = []
+    for seed in range(args.seeds):
+        folder = args.out / f"{Path(args.config).stem}-seed{seed}"
+        saved = folder / "result.json"
+        if not saved.exists():
+            saved.write_text(json.dumps(measure(args.data, folder, args.config, seed)))
+        results.append(json.loads(saved.read_bytes()))
+    for name in results[0]:
+        values = np.array([result[name] for result in results])
+        seeds = f"  seeds {values.round(4)}" if values.ndim == 1 else ""
+        print(f"{name}: mean {values.mean(axis=0).round(4)}{seeds}")
+
+
+if __name__ == "__main__":
+    main()
