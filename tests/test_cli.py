@@ -78,3 +78,9 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch, refused):
     assert f"{tmp_path}/a.tif" in refused(
         "train", "--config=membranes", "--images=~/a.tif", "--labels=~/b.tif", "--workdir=~/run"
     )
+
+
+def test_the_demo_replaces_no_file_of_the_users(tmp_path, refused):
+    (tmp_path / "demo.png").write_text("mine")
+    assert "demo.png" in refused("demo", f"--workdir={tmp_path}")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

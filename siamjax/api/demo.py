@@ -26,8 +26,10 @@ def demo(
     """Train a small `membranes` model in `workdir`; return its scores and the path of a picture."""
     folder = Path(workdir)
     data = folder / "synthetic"
-    if not data.is_dir() and any(folder.glob("[!.]*")):
-        raise InputError(f"{folder} is in use. Give the demo a new or empty --workdir.")
+    picture = folder / "demo.png"
+    in_the_way = [path for path in (data, picture, folder / "unseen_prob.tif") if path.exists()]
+    if in_the_way and not (data / "unseen_labels.tif").exists():  # Not from an earlier demo
+        raise InputError(f"The demo would write to {in_the_way[0]}. Choose another --workdir.")
     log.info("Making two synthetic time-lapses in %s.", data)
     movies = {
         "train": cell_sheet(frames=10, size=256, seed=0),
@@ -49,7 +51,7 @@ def demo(
     scores = evaluate(result, data / "unseen_labels.tif", ["v_rand_thin", "jaccard"])
     images, labels = movies["unseen"]
     draw_overlay(
-        folder / "demo.png",
+        picture,
         scale_frame(images[-1, ..., None], model.percentiles),
         1 - read_stack(result).frames[-1, ..., 0],
         labels[-1] == 0,
@@ -57,4 +59,4 @@ def demo(
         shown="membrane",
         title="The last frame of an unseen synthetic time-lapse",
     )
-    return scores, folder / "demo.png"
+    return scores, picture
