@@ -93,7 +93,7 @@ class Run:
     def restore(self, step: int, like: dict[str, Any]) -> dict[str, Any]:
         """The parts of a checkpoint that `like` names, which also gives their shapes."""
         # Without a sharding, Orbax would look for the devices that saved the checkpoint.
-        here = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+        here = jax.sharding.make_single_device_sharding(jax.devices()[0])
         target = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=here), like)
         path = self._checkpoints / str(step)
         try:

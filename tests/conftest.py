@@ -16,6 +16,7 @@ hypothesis.settings.load_profile("seeded")
 
 TINY = {
     "model.widths": (8, 12),
+    "optimizer.learning_rate": 0.04,
     "train.steps": 60,
     "train.validate_every": 20,
     "train.patch_size": 32,
