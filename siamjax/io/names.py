@@ -12,6 +12,7 @@ _MASKS = ("masks", "mask", "labels", "label", "seg", "gt")
 IMAGES = ("", *_MASKS)
 LABELS = (*_MASKS, "", "classes")
 PREDICTIONS = ("classes", "prob", *LABELS)
+OBJECTS = ("labels", *PREDICTIONS)  # Predictions for a truth of instance ids
 
 _SUFFIX = re.compile(rf"(.*?)(?:[-_ .]({'|'.join(filter(None, PREDICTIONS))}))?", re.DOTALL)
 
@@ -35,7 +36,9 @@ def by_name(files: Sequence[Path], role: Sequence[str]) -> dict[str, Path]:
 
 
 def follows(before: str, after: str) -> bool:
-    """Whether two file names differ only in one number, which rises by one. Logs a gap."""
+    """Whether two files of one folder differ only in one number, which rises by one. Logs a gap."""
+    if Path(before).parent != Path(after).parent:
+        return False
     first, second = (re.split(r"(\d+)", Path(name).stem) for name in (before, after))
     changes = [(a, b) for a, b in zip(first, second, strict=False) if a != b]
     if len(first) == len(second) and len(changes) == 1:

@@ -7,20 +7,66 @@ from pathlib import Path
 import numpy as np
 
 from siamjax.errors import InputError
-from siamjax.io import names
+from siamjax.io import layouts, names
 from siamjax.io.read import Source, as_map, decode, list_images
 from siamjax.io.stack import Stack, array_axes, as_stack
 
 _Item = Path | np.ndarray
+_Matches = list[tuple[_Item, _Item | None]]
 
 log = logging.getLogger(__name__)
 
 
-def _match(first: _Item, second: _Item, *, scoring: bool) -> list[tuple[_Item, _Item | None]]:
-    files, partners = (list_images(s) if isinstance(s, Path) else [] for s in (first, second))
+def _match_by_number(first: Path, second: Path, *, scoring: bool) -> _Matches:
+    """Frames with the masks of the Cell Tracking Challenge; empty if the files are not such."""
+    masks = layouts.masks(second)
+    frames = layouts.frames(first, scoring=scoring) if masks else {}
+    if not frames:
+        return []
+    if "" in frames or "" in masks:  # A folder that names no sequence fits the only one there is.
+        if len(frames) > 1 or len(masks) > 1:
+            plain, root, found = (first, second, masks) if "" in frames else (second, first, frames)
+            example = min(min(files.values()) for files in found.values()).parent
+            raise InputError(
+                f"{root} has several sequences, and {plain} does not say which it belongs to. "
+                f"Give one sequence's folder, such as {example}."
+            )
+        masks = dict(zip(frames, masks.values(), strict=True))
+    elif any(first in (file, file.parent) for files in frames.values() for file in files.values()):
+        masks = {key: files for key, files in masks.items() if key in frames}  # One was chosen.
+    own, labels = (
+        {(sequence, n): file for sequence, files in found.items() for n, file in files.items()}
+        for found in (frames, masks)
+    )
+    if not own.keys() & labels.keys():
+        raise InputError(
+            f"No mask in {second} has the sequence and number of a file in {first}. "
+            "01/t001.tif goes with 01_GT/SEG/man_seg001.tif; check both paths."
+        )
+    if first.is_dir() and (spare := [file for key, file in labels.items() if key not in own]):
+        if scoring:
+            raise InputError(f"{spare[0]} has no partner in {first}. Add one, or move it away.")
+        log.warning("%d mask(s) have no frame in %s, such as %s.", len(spare), first, spare[0])
+    return [(file, labels.get(key)) for key, file in own.items() if key in labels or not scoring]
+
+
+def _match(first: _Item, second: _Item, *, scoring: bool) -> _Matches:
     folders = [isinstance(source, Path) and source.is_dir() for source in (first, second)]
+    if (
+        any(folders)
+        and isinstance(first, Path)
+        and isinstance(second, Path)
+        and (matches := _match_by_number(first, second, scoring=scoring))
+    ):
+        return matches
+    files, partners = (list_images(s) if isinstance(s, Path) else [] for s in (first, second))
     if not any(folders):
         return [(first, second)]
+    if isinstance(second, Path) and layouts.root_frames(second):  # Its frames are no labels.
+        raise InputError(
+            f"{second} has no gold masks, such as 01_GT/SEG/man_seg001.tif, for the files given. "
+            "Name them by frame, as in 01/t001.tif or 01/t001_labels.tif, or give a mask folder."
+        )
     own = names.by_name(files, names.PREDICTIONS if scoring else names.IMAGES)
     taken = {file.resolve() for file in own.values()}  # One folder may hold both.
     labels = names.by_name([p for p in partners if p.resolve() not in taken], names.LABELS)
@@ -76,7 +122,7 @@ def _read_pair(
 
 def read_pairs(
     images: Source,
-    labels: Source,
+    labels: Source | None = None,
     *,
     axes: str = "",
     channel: int | None = None,
@@ -85,7 +131,16 @@ def read_pairs(
     """Each image file or array with its label stack, or with None where a folder lacks one.
 
     For `scoring` the images are predictions: each label must have one, and others are not read.
+    Without `labels`, the images must be the root of a Cell Tracking Challenge set with gold masks.
     """
+    if labels is None:
+        if not (
+            isinstance(images, str | os.PathLike)
+            and list_images(images)  # A wrong path is the likelier mistake, so it is named first.
+            and layouts.gold_folders(Path(images))
+        ):
+            raise InputError("Training needs labels. Give --labels=PATH.")
+        labels = images
     sources = (
         Path(source) if isinstance(source, str | os.PathLike) else np.asarray(source)
         for source in (images, labels)

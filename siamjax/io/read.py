@@ -8,33 +8,29 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import tifffile
-from natsort import natsorted
 from PIL import Image
 
 from siamjax.errors import InputError
+from siamjax.io.layouts import SUFFIXES, TIFF, images_in, root_frames
 from siamjax.io.stack import Stack, as_stack
 
 Source = str | os.PathLike[str] | np.ndarray
 
-_TIFF = (".tif", ".tiff", ".btf")
-_SUFFIXES = (*_TIFF, ".png", ".jpg", ".jpeg", ".bmp")
-
 
 def list_images(path: str | os.PathLike[str]) -> list[Path]:
-    """The file itself, or a folder's images in natural order without hidden side files."""
+    """The file itself, or a folder's images in natural order without hidden side files.
+
+    The root of a Cell Tracking Challenge set gives the frames of one sequence after another.
+    """
     path = Path(path)
     if path.is_file():
         return [path]
     if not path.is_dir():
         raise InputError(f"{path} does not exist. Check the path.")
-    files = [
-        file
-        for file in path.iterdir()
-        if file.suffix.lower() in _SUFFIXES and not file.name.startswith(".") and file.is_file()
-    ]
+    files = root_frames(path) or images_in(path)
     if not files:
-        raise InputError(f"{path} holds no images ({', '.join(_SUFFIXES)}).")
-    return natsorted(files, key=lambda file: file.name.casefold())
+        raise InputError(f"{path} holds no images ({', '.join(SUFFIXES)}).")
+    return files
 
 
 def _refuse_damage(record: logging.LogRecord) -> bool:
@@ -94,7 +90,7 @@ def _decode_picture(path: Path, *, indices: bool) -> tuple[np.ndarray, str]:
 
 def decode(path: Path, *, indices: bool = False) -> tuple[np.ndarray, str]:
     """A file's array and the letters of its axes. `indices` reads it as labels, not colours."""
-    decoder = _decode_tiff if path.suffix.lower() in _TIFF else _decode_picture
+    decoder = _decode_tiff if path.suffix.lower() in TIFF else _decode_picture
     try:
         return decoder(path, indices=indices)
     except Exception as error:  # Each decoder and codec has error types of its own.

@@ -1,0 +1,123 @@
+"""Which files of a folder are images, and the folders of the Cell Tracking Challenge.
+
+The root of a set holds sequences (`01/t000.tif`), gold masks for some of their frames
+(`01_GT/SEG/man_seg000.tif`) and perhaps results (`01_RES/mask000.tif`).
+"""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from natsort import natsorted
+
+from siamjax.errors import InputError
+from siamjax.io import names
+
+TIFF = (".tif", ".tiff", ".btf")
+SUFFIXES = (*TIFF, ".png", ".jpg", ".jpeg", ".bmp")
+
+_FRAME = re.compile(r"t(\d+)")
+_MASK = re.compile(r"man_(?:seg|track)(\d+)")
+_SLICE_MASK = re.compile(r"man_seg_\d+_\d+")
+_PREDICTION = re.compile(r"(?:t|mask|man_seg|man_track)(\d+)")
+_OVERLAY = re.compile(r"(.*)_overlay(?:_\d+)?\.png", re.DOTALL)
+
+# Files by sequence, then by frame number. A folder that names no sequence has the key "".
+Numbered = dict[str, dict[int, Path]]
+
+
+def images_in(folder: Path) -> list[Path]:
+    """A folder's images in natural order, without side files and the overlays of `trace`."""
+    files = {
+        file.name: file
+        for file in folder.iterdir()
+        if file.suffix.lower() in SUFFIXES and not file.name.startswith(".") and file.is_file()
+    }
+    return [
+        files[name]
+        for name in natsorted(files, key=str.casefold)
+        if not ((overlay := _OVERLAY.fullmatch(name)) and f"{overlay[1]}_labels.tif" in files)
+    ]
+
+
+def _subfolders(root: Path, pattern: str) -> dict[str, Path]:
+    """The folders that a glob finds below a root, by the number of their sequence."""
+    folders = natsorted(folder for folder in root.glob(pattern) if folder.is_dir())
+    return {number: folder for folder in folders if (number := _sequence(folder))}
+
+
+def _sequence(folder: Path) -> str:
+    """The "01" of `01`, `01_RES` or `01_GT/SEG`; empty for other folders."""
+    if folder.name in ("SEG", "TRA"):
+        folder = folder.parent
+    match = re.fullmatch(r"(\d+)(?:_GT|_ST|_RES)?", folder.name)
+    return match[1] if match else ""
+
+
+def _sequences(root: Path) -> dict[str, Path]:
+    """A root's sequence folders. One with images of its own is a root only if it has gold masks."""
+    if not root.is_dir() or (images_in(root) and not gold_folders(root)):
+        return {}
+    return _subfolders(root, "*[0-9]")
+
+
+def gold_folders(root: Path) -> dict[str, Path]:
+    """A root's folders of gold masks, by sequence; none for any other path."""
+    return _subfolders(root, "*_GT/SEG")
+
+
+def root_frames(root: Path) -> list[Path]:
+    """The frames of all sequences of a root, in natural order; none for any other path."""
+    files = (file for folder in _sequences(root).values() for file in images_in(folder))
+    return [file for file in files if _FRAME.fullmatch(file.stem.casefold())]
+
+
+def _by_number(
+    files: Sequence[Path], role: Sequence[str], stem: re.Pattern[str]
+) -> dict[int, Path]:
+    found: dict[int, Path] = {}
+    for name, file in names.by_name(files, role).items():
+        if match := stem.fullmatch(name):
+            other = found.setdefault(int(match[1]), file)
+            if other != file:
+                raise InputError(f"{other} and {file} have the same frame number. Move one away.")
+    return found
+
+
+def _listing(path: Path, subfolders: dict[str, Path]) -> dict[str, list[Path]]:
+    """The images of a root's subfolders, of a plain folder, or the one file, by sequence."""
+    if subfolders:
+        return {sequence: images_in(folder) for sequence, folder in subfolders.items()}
+    if path.is_dir():
+        return {_sequence(path.absolute()): images_in(path)}
+    return {_sequence(path.absolute().parent): [path]} if path.is_file() else {}
+
+
+def masks(path: Path) -> Numbered:
+    """The gold masks of a root, or the challenge's masks in a folder or file."""
+    found = {}
+    for sequence, files in _listing(path, gold_folders(path)).items():
+        if slices := [file for file in files if _SLICE_MASK.fullmatch(file.stem.casefold())]:
+            raise InputError(
+                f"{slices[0]} labels one slice of a 3-D frame, and such masks are not read. Use a "
+                "2-D set, or save each labelled slice with its mask, as in a.tif and a_mask.tif."
+            )
+        own = [file for file in files if _MASK.fullmatch(file.stem.casefold())]
+        if own:
+            found[sequence] = _by_number(own, ("",), _MASK)
+    return found
+
+
+def frames(path: Path, *, scoring: bool) -> Numbered:
+    """The numbered frames, or for `scoring` predictions, of a root, a folder or a file."""
+    folders = (scoring and _subfolders(path, "*_RES")) or _sequences(path)
+    role, stem = (names.OBJECTS, _PREDICTION) if scoring else (("",), _FRAME)
+    found = {}
+    for sequence, files in _listing(path, folders).items():
+        # Predictions may lie beside the masks; silver masks count as predictions on their own.
+        for prefixes in (("t", "mask"), ("man_",)):
+            chosen = [file for file in files if file.name.casefold().startswith(prefixes)]
+            if numbered := _by_number(chosen, role, stem):
+                found[sequence] = numbered
+                break
+    return found
