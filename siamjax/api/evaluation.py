@@ -6,16 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from siamjax.api import shapes
 from siamjax.errors import InputError
 from siamjax.io.pairs import read_pairs
 from siamjax.io.read import Source, as_map
 from siamjax.io.stack import Stack
 from siamjax.labels import foreground_is_membrane, label_values
-from siamjax.metrics import Confusion, confusion, isbi, pixel_scores, pixels
+from siamjax.metrics import Confusion, confusion, isbi, objects, pixel_scores, pixels, surfaces
 
 log = logging.getLogger(__name__)
 
-METRICS = (*pixels.NAMES, *isbi.NAMES)
+METRICS = (*pixels.NAMES, *isbi.NAMES, *objects.NAMES, *surfaces.NAMES)
 
 
 def _names(metrics: str | Sequence[str]) -> list[str]:
@@ -41,15 +42,59 @@ def _is_probability(stack: Stack) -> bool:
     return False
 
 
+def _are_instances(frames: np.ndarray) -> bool:
+    """Whether each value lies in about one place. A picture's greys recur all over it."""
+    ids = pieces = seams = area = 0
+    for frame in frames:
+        grey = (frame > 0) & (frame < frame.max())
+        framed = np.pad(frame, 1)
+        left, up = framed[1:-1, :-2], framed[:-2, 1:-1]
+        before = (left, up, framed[:-2, :-2], framed[:-2, 2:])
+        firsts = frame[np.all([frame != other for other in before], axis=0) & grey]
+        ids, pieces = ids + np.unique(firsts).size, pieces + firsts.size
+        seams += sum(int((grey & (other > 0) & (other != frame)).sum()) for other in (left, up))
+        area += int(grey.sum())
+    # 16-bit greys seldom recur, but nearly every pixel differs from both of these neighbours.
+    return pieces == ids > 0 or (0 < pieces <= 4 * ids and seams <= 1.5 * area)
+
+
+def _values(stack: Stack, ignore: int | None, *, expect_ids: bool) -> set[int]:
+    """As `label_values`, which would take the ids of many small objects for greys."""
+    try:
+        return label_values(stack, ignore)
+    except InputError:
+        found, areas = np.unique(stack.frames, return_counts=True)
+        # A plainly shaped mask, once smoothed, shows only in the plateau of its highest value.
+        plateau = not expect_ids and 20 * areas[-1] > areas[1:].sum()
+        if plateau or (found % 1).any() or not _are_instances(stack.frames[..., 0]):
+            raise
+        return set(map(int, found)) - {ignore}
+
+
+def _objects(stacks: list[Stack], known: list[np.ndarray], ignore: int | None) -> list[np.ndarray]:
+    """Each frame's ids, or its boolean mask if the input is binary or holds probabilities."""
+    frames: list[np.ndarray] = []
+    for stack in stacks:
+        array = stack.frames[..., 0]
+        frames += list(array > 0.5 if _is_probability(stack) else array)
+    if ignore is not None:
+        frames = [f * (k | (f != ignore)) for f, k in zip(frames, known, strict=True)]
+    some_id = next((frame.flat[(frame != 0).argmax()] for frame in frames if frame.any()), 0)
+    binary = all(((frame == 0) | (frame == some_id)).all() for frame in frames)
+    return [frame != 0 for frame in frames] if binary else frames
+
+
 def _background(values: set[int]) -> int:
     return min(values) if len(values) == 2 else 0
 
 
-def _chances(stacks: list[Stack], true_values: set[int], label: int | None) -> list[np.ndarray]:
+def _chances(
+    stacks: list[Stack], true_values: set[int], label: int | None, *, expect_ids: bool
+) -> list[np.ndarray]:
     """For each predicted frame, the chance of `label` or, without one, of the foreground."""
     soft = [_is_probability(stack) for stack in stacks]
     masks = [stack for stack, is_soft in zip(stacks, soft, strict=True) if not is_soft]
-    values = set().union(*map(label_values, masks))
+    values = {value for mask in masks for value in _values(mask, None, expect_ids=expect_ids)}
     # A binary prediction need not use the truth's two values.
     background = _background(true_values if values <= true_values else values)
     by_value = label is not None and max(len(values), len(true_values)) > 2
@@ -65,6 +110,19 @@ def _chances(stacks: list[Stack], true_values: set[int], label: int | None) -> l
     return chances
 
 
+def _isbi_scores(
+    chances: list[np.ndarray], positive: list[np.ndarray], known: list[np.ndarray], membrane: str
+) -> dict[str, float | list[float]]:
+    inside = [p & k for p, k in zip(positive, known, strict=True)]
+    outside = [~p & k for p, k in zip(positive, known, strict=True)]
+    if membrane == "auto" and foreground_is_membrane(inside, outside):
+        log.info("The truth's foreground marks the membranes; --membrane overrides this.")
+        membrane = "foreground"
+    if membrane == "foreground":
+        chances, inside = [1 - chance.astype(np.float32) for chance in chances], outside
+    return isbi.isbi_scores(chances, inside)
+
+
 def evaluate(
     prediction: Source,
     truth: Source,
@@ -74,9 +132,12 @@ def evaluate(
     label: int | None = None,
     ignore_label: int | None = None,
     membrane: str = "auto",
+    iou: float = 0.5,
+    spacing: Sequence[float] | None = None,
+    volume: bool = False,
     axes: str = "",
 ) -> dict[str, float | list[float]]:
-    """Score a prediction. Pixels of all frames are pooled; docs/metrics.md has the definitions.
+    """Score a prediction. docs/metrics.md has the definitions, and how frames are pooled.
 
     Args:
         prediction: A file, folder or array: floats are the foreground's probability, and whole
@@ -84,10 +145,14 @@ def evaluate(
         truth: The labels, of the same shape. Folders are paired by file name.
         metrics: Names from `METRICS`, as a sequence or separated by commas.
         frames: Score only these, counted from 0 through the stack or the folder.
-        label: The value to score; by default the higher of two, or else all but 0.
+        label: The value to score; by default the higher of two, or else all but 0. With it,
+            the objects are that value's connected parts.
         ignore_label: Leave out the pixels where the truth has this value.
         membrane: For V_rand and V_info, whether the membranes are the `background`, as in the
             ISBI challenge, or the `foreground`. With `auto` the truth's shapes decide.
+        iou: The least intersection over union of a pair, for the `instance_` metrics.
+        spacing: A pixel's size for the distances: (Y, X) or, with `volume`, (Z, Y, X).
+        volume: Take objects and distances in 3-D, rather than frame by frame.
         axes: Overrides the prediction's axes, as in `ZYX`.
     """
     names = _names(metrics)
@@ -95,36 +160,38 @@ def evaluate(
         raise InputError(f"--membrane must be auto, background or foreground, not '{membrane}'.")
     pairs = read_pairs(prediction, truth, axes=axes, scoring=True)
     truths = [true for _, true in pairs if true]
-    values = {value for true in truths for value in label_values(true, ignore_label)}
+    of_shapes = bool(set(names) & {*objects.NAMES, *surfaces.NAMES})
+    values = {v for true in truths for v in _values(true, ignore_label, expect_ids=of_shapes)}
     if label is not None and label not in values:
         raise InputError(f"--label={label} does not occur in the truth.")
-    chances = _chances([as_map(predicted) for predicted, _ in pairs], values, label)
+    predictions = [as_map(predicted) for predicted, _ in pairs]
+    chances = _chances(predictions, values, label, expect_ids=of_shapes)
     masks = [frame[..., 0] for true in truths for frame in true.frames]
-    slices = list(zip(chances, masks, strict=True))
-    if frames is not None:
-        if not len(frames) or not all(0 <= index < len(slices) for index in frames):
-            raise InputError(f"--frames must name frames from 0 to {len(slices) - 1}.")
-        slices = [slices[index] for index in frames]
-    slices = [(chance, mask) for chance, mask in slices if (mask != ignore_label).any()]
-    if not slices:
+    if frames is not None and not (len(frames) and all(0 <= i < len(masks) for i in frames)):
+        raise InputError(f"--frames must name frames from 0 to {len(masks) - 1}.")
+    known = [mask != ignore_label for mask in masks]
+    chosen = [i for i in (range(len(masks)) if frames is None else frames) if known[i].any()]
+    if not chosen:
         raise InputError(f"Nothing is left to score: the truth is {ignore_label} everywhere.")
-    chances = [chance for chance, _ in slices]
-    known = [mask != ignore_label for _, mask in slices]
-    positive = [
-        mask != _background(values) if label is None else mask == label for _, mask in slices
-    ]
+    found = [chance > 0.5 for chance in chances]
+    positive = [mask != _background(values) if label is None else mask == label for mask in masks]
 
-    counts = [confusion(c > 0.5, p, k) for c, p, k in zip(chances, positive, known, strict=True)]
+    counts = [confusion(found[i], positive[i], known[i]) for i in chosen]
     scores: dict[str, float | list[float]] = {
         name: float(value) for name, value in pixel_scores(Confusion(*np.sum(counts, 0))).items()
     }
     if set(names) & set(isbi.NAMES):
-        inside = [p & k for p, k in zip(positive, known, strict=True)]
-        outside = [~p & k for p, k in zip(positive, known, strict=True)]
-        if membrane == "auto" and foreground_is_membrane(inside, outside):
-            log.info("The truth's foreground marks the membranes; --membrane overrides this.")
-            membrane = "foreground"
-        if membrane == "foreground":
-            chances, inside = [1 - chance.astype(np.float32) for chance in chances], outside
-        scores |= isbi.isbi_scores(chances, inside)
+        soft, cells, valid = ([every[i] for i in chosen] for every in (chances, positive, known))
+        scores |= _isbi_scores(soft, cells, valid, membrane)
+    if of_shapes:
+        if volume:
+            images = shapes.volume_images(predictions, truths, chosen)
+        else:
+            images = shapes.frame_images(truths, chosen)
+        if set(names) & set(surfaces.NAMES):
+            scores |= shapes.score_surfaces(images, found, positive, known, spacing)
+        if set(names) & set(objects.NAMES):
+            if label is None:
+                found, positive = (_objects(s, known, ignore_label) for s in (predictions, truths))
+            scores |= shapes.score_objects(images, found, positive, known, iou)
     return {name: scores[name] for name in names}

@@ -10,11 +10,16 @@ def frame_list(text: str) -> list[int]:
     return [int(part) for part in text.strip("()[] ").split(",") if part.strip()]
 
 
+def number_list(text: str) -> list[float]:
+    return [float(part) for part in text.strip("()[] ").split(",") if part.strip()]
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("prediction", type=path, help="probabilities or labels: a file or a folder")
     parser.add_argument("truth", type=path, help="labels: a file or a folder")
     parser.add_argument(
-        "--metrics", help="names such as jaccard,v_rand_thin; by default the pixel metrics"
+        "--metrics",
+        help="names such as jaccard,v_rand_thin,ctc_seg,hd95; by default the pixel metrics",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--frames", type=frame_list, help="score only these frames, as in 0,3,6")
@@ -25,13 +30,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("auto", "background", "foreground"),
         help="which part of the truth is membrane, for V_rand and V_info",
     )
+    parser.add_argument(
+        "--iou", type=float, help="the least IoU of a pair of objects; by default 0.5"
+    )
+    parser.add_argument(
+        "--spacing", type=number_list, help="a pixel's size for distances: Y,X or Z,Y,X"
+    )
+    parser.add_argument(
+        "--volume", action="store_true", help="take objects and distances in 3-D, not per frame"
+    )
     parser.add_argument("--axes", help="the files' axes, one letter each, such as ZYX")
 
 
 def run(args: argparse.Namespace) -> None:
     from siamjax.api.evaluation import evaluate
 
-    names = ("metrics", "frames", "label", "ignore_label", "membrane", "axes")
+    names = ["metrics", "frames", "label", "ignore_label", "membrane", "axes"]
+    names += ["iou", "spacing", "volume"]
     options = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     scores = evaluate(args.prediction, args.truth, **options)
     if args.json:
@@ -39,4 +54,5 @@ def run(args: argparse.Namespace) -> None:
         return
     for name, score in scores.items():
         values = score if isinstance(score, list) else [score]
-        print(name.ljust(max(map(len, scores))), *(f"{value:.4f}" for value in values), sep="  ")
+        texts = [str(value) if isinstance(value, int) else f"{value:.4f}" for value in values]
+        print(name.ljust(max(map(len, scores))), *texts, sep="  ")

@@ -11,16 +11,19 @@ from siamjax.errors import InputError
 NAMES = ("ctc_seg", "instance_tp", "instance_fp", "instance_fn", "instance_f1", "instance_ap")
 
 
+def _renumber(ids: np.ndarray) -> np.ndarray:
+    """Small ids, with 0 kept. They rise in the order of appearance, which speeds the matching."""
+    _, first, inverse = np.unique(ids, return_index=True, return_inverse=True)
+    return (first.argsort().argsort() + 1)[inverse] * (ids != 0)
+
+
 def _overlaps(predicted: np.ndarray, truth: np.ndarray) -> sparse.coo_array:
     """The pixels that each true id (row) shares with each predicted one. Index 0 is background."""
     images = truth.ravel(), predicted.ravel()
     # Labels come in runs, which are far fewer to sort than pixels.
     changes = (images[0][1:] != images[0][:-1]) | (images[1][1:] != images[1][:-1])
     starts = np.flatnonzero(np.concatenate([[True], changes]))
-    rows, columns = (
-        (np.unique(ids, return_inverse=True)[1] + 1) * (ids != 0)
-        for ids in (image[starts] for image in images)
-    )
+    rows, columns = (_renumber(image[starts]) for image in images)
     lengths = np.diff(starts, append=truth.size)
     return sparse.coo_array((lengths, (rows, columns))).tocsr().tocoo()  # Adds up the repeats.
 
