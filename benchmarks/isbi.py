@@ -7,26 +7,16 @@ Each seed's result is saved, and seeds that have one are not run again.
 
 import argparse
 import json
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
+from command import siamjax
 
 HELD_OUT = ",".join(map(str, range(0, 30, 3)))
 METRICS = (
     "v_rand_thin_slice_mean,v_rand_thin,v_rand_thin_split,v_rand_thin_merge,v_info_thin,"
     "pixel_error,v_rand_thin_per_slice"
 )
-
-
-def siamjax(*words: object) -> tuple[str, float]:
-    """The command's output, and the seconds from its start to its end."""
-    command = [sys.executable, Path(__file__).parents[1] / "launch.py", *words]
-    start = time.perf_counter()
-    result = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True)
-    return result.stdout, time.perf_counter() - start
 
 
 def measure(data: Path, folder: Path, config: str, seed: int) -> dict[str, float | list[float]]:

@@ -7,19 +7,22 @@ from siamjax.errors import InputError
 
 if TYPE_CHECKING:
     from siamjax.api.evaluation import evaluate
-    from siamjax.api.prediction import load, predict
+    from siamjax.api.loading import load
+    from siamjax.api.prediction import predict
+    from siamjax.api.tracing import trace
     from siamjax.api.training import train
     from siamjax.config import load_config
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "evaluate", "load", "load_config", "predict", "train"]
+__all__ = ["InputError", "evaluate", "load", "load_config", "predict", "trace", "train"]
 
 # Imported on first use, so that `--help` and `evaluate` never load JAX.
 _HOMES = {
     "evaluate": "api.evaluation",
-    "load": "api.prediction",
+    "load": "api.loading",
     "load_config": "config",
     "predict": "api.prediction",
+    "trace": "api.tracing",
     "train": "api.training",
 }
 

@@ -56,6 +56,8 @@ _AMOUNT = _Rule(float, "a number from 0 up", lambda v: 0 <= v < math.inf)
 _POSITIVE = _Rule(float, "a number above 0", lambda v: 0 < v < math.inf)
 _SHARE = _Rule(float, "a number from 0 to 1", lambda v: 0 <= v <= 1)
 _RATE = _Rule(float, "a number from 0 to below 1", lambda v: 0 <= v < 1)
+_ANGLE = _Rule(float, "a number from -360 to 360", lambda v: abs(v) <= 360)
+_SLANT = _Rule(float, "a number from -60 to 60", lambda v: abs(v) <= 60)
 _PERCENTILES = _Rule(
     tuple,
     "two rising numbers from 0 to 100",
@@ -76,7 +78,7 @@ SETTINGS: dict[str, tuple[Any, _Rule]] = {
     "data.boundaries": (False, _FLAG),
     "data.membrane_label": (None, _whole(-(2**31), 2**32)),
     "data.percentiles": ((0.0, 100.0), _PERCENTILES),
-    "model.name": ("unet", _choice("unet", "siamunet")),
+    "model.name": ("unet", _choice("unet", "siamunet", "combo", "region")),
     "model.widths": ((64, 128, 256, 512, 1024), _tuple(_whole(1, 4096), 2, 8)),
     "model.padding": ("reflect", _choice("reflect", "zero", "valid")),
     "model.dropout": (0.5, _RATE),
@@ -86,6 +88,8 @@ SETTINGS: dict[str, tuple[Any, _Rule]] = {
     "augment.flip_rows": (False, _FLAG),
     "augment.flip_cols": (False, _FLAG),
     "augment.rotations": (1, _whole(1, 3600)),
+    "augment.angles": ((), _range(_ANGLE, optional=True)),
+    "augment.shear": ((0.0, 0.0), _range(_SLANT)),
     "augment.zoom": (0.0, _AMOUNT),
     "augment.elastic": ("none", _choice("none", "egt", "rnt", "rst")),
     "augment.elastic_share": (0.9, _SHARE),
@@ -96,6 +100,7 @@ SETTINGS: dict[str, tuple[Any, _Rule]] = {
     "augment.contrast": (0.0, _AMOUNT),
     "augment.gamma": (0.0, _AMOUNT),
     "augment.noise": (0.0, _AMOUNT),
+    "augment.blur": (0.0, _AMOUNT),
     "augment.self_pair": (0.0, _SHARE),
     "loss.class_weights": ((), _tuple(_POSITIVE)),
     "loss.membrane_weight": (1.0, _POSITIVE),
@@ -115,6 +120,13 @@ SETTINGS: dict[str, tuple[Any, _Rule]] = {
     "train.validate_every": (100, _whole(1)),
     "predict.tta": (False, _FLAG),
     "predict.batch_size": (4, _whole(1, 65_536)),
+    "combo.horizon": (30, _whole(2, 256)),
+    "combo.jitter": (3.0, _AMOUNT),
+    "combo.copies": (0, _whole(0, 65_536)),
+    "region.neighbours": (0.0, _SHARE),
+    "trace.steps": (None, _whole(1, 256)),
+    "trace.views": (4, _whole(1, 8)),
+    "trace.min_confidence": (0.8, _SHARE),
 }
 
 

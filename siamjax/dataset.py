@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Dataset:
     train: tuple[int, ...]
     validation: tuple[int, ...]
     meaning: Meaning
-    fingerprint: str  # Tells this data from any other, wherever its files lie.
+    fingerprint: str
 
 
 def _link(stacks: Sequence[Stack], *, sequence: bool) -> list[int]:
@@ -69,9 +69,31 @@ def continues(before: Stack, after: Stack) -> bool:
     return True
 
 
-def _split(
+def common_channels(stacks: Sequence[Stack]) -> int:
+    """The training images' number of channels, once it is sure that all are usable."""
+    channels = int(stacks[0].frames.shape[-1])
+    for stack in stacks:
+        require_finite(stack)
+        if stack.frames.shape[-1] != channels or min(stack.frames.shape[1:3]) < 2:
+            raise InputError(
+                f"{stack.describe()}. Each training image needs the first one's {channels} "
+                "channel(s), and sides of 2 pixels or more. See --axes and --channel."
+            )
+    return channels
+
+
+def fingerprint(facts: object, arrays: Iterable[np.ndarray]) -> str:
+    """Tells this data from any other, wherever its files lie."""
+    digest = hashlib.sha256(repr(facts).encode())
+    for array in arrays:
+        digest.update(array.astype("<f4").tobytes())
+    return digest.hexdigest()
+
+
+def split_frames(
     labelled: list[int], count: int, chosen: tuple[int, ...] | None, stride: int
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The training and the validation frames among the labelled ones of `count`."""
     if chosen is None:
         chosen = tuple(labelled[::stride]) if len(labelled) >= stride else ()
     if unusable := sorted(set(chosen) - set(labelled)):
@@ -117,14 +139,7 @@ def build_dataset(
 ) -> Dataset:
     """Prepare image stacks and their labels. docs/config.md explains the options."""
     stacks = [image for image, _ in pairs]
-    channels = stacks[0].frames.shape[-1]
-    for stack in stacks:
-        require_finite(stack)
-        if stack.frames.shape[-1] != channels or min(stack.frames.shape[1:3]) < 2:
-            raise InputError(
-                f"{stack.describe()}. Each training image needs the first one's {channels} "
-                "channel(s), and sides of 2 pixels or more. See --axes and --channel."
-            )
+    channels = common_channels(stacks)
     values = class_values([label for _, label in pairs if label], ignore_label)
     if class_weights and len(class_weights) != len(values):
         raise InputError(
@@ -139,7 +154,7 @@ def build_dataset(
     ]
     known = [np.isin(mask, values) for mask in masks]
     labelled = [index for index, mask in enumerate(known) if mask.any()]
-    train, validation = _split(labelled, len(frames), val_frames, val_stride)
+    train, validation = split_frames(labelled, len(frames), val_frames, val_stride)
 
     per_class = np.array(class_weights or [1] * len(values), np.float32)
     membrane = None
@@ -160,9 +175,6 @@ def build_dataset(
     previous = _link(stacks, sequence=sequence)
     paired = any(previous[index] != index for index in train)
     meaning = Meaning(channels, values, membrane, paired)
-    digest = hashlib.sha256(repr((previous, values)).encode())
-    for array in (*(frame for stack in stacks for frame in stack.frames), *labels, *known):
-        digest.update(array.astype("<f4").tobytes())
-    return Dataset(
-        frames, labels, weights, previous, train, validation, meaning, digest.hexdigest()
-    )
+    arrays = (*(frame for stack in stacks for frame in stack.frames), *labels, *known)
+    identity = fingerprint((previous, values), arrays)
+    return Dataset(frames, labels, weights, previous, train, validation, meaning, identity)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
+from skimage import measure
 
 from siamjax.errors import InputError
 from siamjax.io.stack import Stack
@@ -87,3 +88,23 @@ def boundary_weights(
         harm = np.cbrt(ndimage.maximum_filter(area, 3) * ndimage.minimum_filter(area, 3))[ridge]
         weights[ridge] = 1 + ridge_weight * harm / harm.mean()
     return weights
+
+
+def separate_cells(mask: np.ndarray, ignore: int | None = None) -> np.ndarray:
+    """Number the cells of a 2-D instance or binary mask: the connected parts of each value.
+
+    The background is 0. In a mask of two values it is the other one, if a single piece of that
+    holds most of the image and of its border; without a 0 it is otherwise the lower.
+    """
+    known = mask != ignore
+    values, background = np.unique(mask[known]), 0
+    if len(values) < 2 and known.all():
+        return np.zeros(mask.shape, np.int32)
+    if len(values) == 2 and known.all():
+        pieces = measure.label(mask == values[1], connectivity=1)
+        largest = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
+        border = np.concatenate([largest[0], largest[-1], largest[:, 0], largest[:, -1]])
+        background = values[int(largest.mean() > 0.5 and border.mean() > 0.75)]
+    ids = np.where(known & (mask != background), np.searchsorted(values, mask) + 1, 0)
+    # In a binary mask, a line of diagonal steps is enough to part two cells.
+    return np.asarray(measure.label(ids, connectivity=1 if len(values) <= 2 else 2), np.int32)

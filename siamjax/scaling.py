@@ -33,3 +33,12 @@ def scale_frame(frame: np.ndarray, percentiles: tuple[float, float]) -> np.ndarr
             low, high = darkest, brightest
         scaled[..., channel] = (plane - low) / ((high - low) or 1)
     return np.clip(scaled, -1, 3, out=scaled)  # Hot pixels stay within what training has seen.
+
+
+def bin_frame(frame: np.ndarray, factor: int) -> np.ndarray:
+    """The mean of each `factor` x `factor` block of `(height, width, channels)`."""
+    if factor == 1:
+        return frame
+    padded = np.pad(frame, [(0, -side % factor) for side in frame.shape[:2]] + [(0, 0)], "edge")
+    blocks = padded.reshape(len(padded) // factor, factor, -1, factor, frame.shape[-1])
+    return np.asarray(blocks.mean(axis=1).mean(axis=2))

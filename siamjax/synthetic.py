@@ -1,4 +1,4 @@
-"""A synthetic time-lapse of a sheet of cells, for the demo and the tests."""
+"""Synthetic images of cells, for the demo and the tests."""
 
 import numpy as np
 from scipy import ndimage, spatial
@@ -39,3 +39,32 @@ def cell_sheet(
         images.append((clean + rng.normal(0, 0.07, clean.shape)).clip(0, 1) * 255)
         labels.append((from_border > 1.5) * 255)
     return np.array(images, np.uint8), np.array(labels, np.uint8)
+
+
+def loose_cells(
+    *, count: int = 14, size: int = 192, diameter: float = 30, seed: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Lobed cells with dark rims on a noisy ground. Some touch, and some cross the image's edge.
+
+    Returns:
+        A uint8 image and its uint16 ids, both `(size, size)`.
+    """
+    rng, pixels = np.random.default_rng(seed), np.indices((size, size))
+    centres: list[np.ndarray] = []
+    for centre in rng.uniform(0, size, (50 * count, 2)):
+        if len(centres) < count and all(np.hypot(*(centre - c)) > 0.8 * diameter for c in centres):
+            centres.append(centre)
+    depths = [np.zeros((size, size))]
+    for centre in centres:
+        rows, cols = pixels - centre[:, None, None]
+        lobes = sum(
+            rng.uniform(0, 0.16) * np.cos(k * np.arctan2(rows, cols) + rng.uniform(0, 7))
+            for k in (2, 3, 4)
+        )
+        depths.append(diameter / 2 * rng.uniform(0.8, 1.25) * (1 + lobes) - np.hypot(rows, cols))
+    ids = np.argmax(depths, axis=0)
+    rim = (ndimage.grey_dilation(ids, 3) != ndimage.grey_erosion(ids, 3)) & (ids > 0)
+    shades = np.array([0.35, *rng.uniform(0.55, 0.8, len(centres))])
+    clean = ndimage.gaussian_filter(shades[ids] - 0.35 * rim, 0.7)
+    image = (clean + rng.normal(0, 0.04, clean.shape)).clip(0, 1) * 255
+    return image.astype(np.uint8), ids.astype(np.uint16)

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import hypothesis
+import jax
 import pytest
 import tifffile
 
@@ -85,3 +86,19 @@ def refused(capsys):
         return err.splitlines()[-1]
 
     return call
+
+
+@pytest.fixture
+def compiles():
+    """A list that gains an entry for each program that XLA compiles."""
+    events = []
+
+    def listen(event, seconds, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(seconds)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    jax.jit(lambda x: x + 1)(1)
+    assert events
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)

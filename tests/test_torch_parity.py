@@ -10,7 +10,7 @@ from flax.traverse_util import flatten_dict
 
 import siamjax
 from siamjax import runtime
-from siamjax.api.prediction import build_module
+from siamjax.api.loading import build_module
 from siamjax.training.optimizers import make_optimizer
 from siamjax.training.segmentation import cross_entropy
 from siamjax.training.step import Example, Task, TrainState, train_step

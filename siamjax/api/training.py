@@ -4,63 +4,55 @@ import dataclasses
 import logging
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from siamjax.api.prediction import build_module, load
-from siamjax.augment import Augmentation
+from siamjax.api.loading import Model, load
+from siamjax.api.plans import Pairs, plan_training
 from siamjax.checkpoints import Run
 from siamjax.config import checked, flatten, load_config
-from siamjax.dataset import Dataset, build_dataset
 from siamjax.errors import InputError
-from siamjax.inference.segmenter import Segmenter
 from siamjax.io.pairs import read_pairs
 from siamjax.io.read import Source
 from siamjax.training.loop import fit
 from siamjax.training.optimizers import make_optimizer
-from siamjax.training.segmentation import segmentation_task, to_device
-from siamjax.training.validation import segmentation_validator
 
 log = logging.getLogger(__name__)
 
 # These may change when a run resumes. The data is compared by its content, not its path.
-_FREE_KEYS = ("train.steps", "train.validate_every", "data.images", "data.labels", "predict.")
+_FREE_KEYS = (
+    "train.steps",
+    "train.validate_every",
+    "data.images",
+    "data.labels",
+    "predict.",
+    "trace.",
+)
 
 
-def _read_dataset(config: ConfigDict, given: dict[str, Source | None]) -> Dataset:
+def _read_pairs(config: ConfigDict, given: dict[str, Source | None]) -> Pairs:
     """Read the data, noting in `config` where it lies so that a resumed run finds it."""
-    sources = []
+    sources: dict[str, Source] = {}
     for name, value in given.items():
         source = config.data[name] if value is None else value
         if not isinstance(source, str | os.PathLike):
-            source = np.asarray(source)
-        elif not source:
-            raise InputError(f"Training needs {name}. Give --{name}=PATH.")
-        config.data[name] = "" if isinstance(source, np.ndarray) else str(Path(source).resolve())
-        sources.append(source)
-    options = config.data.to_dict()
-    del options["images"], options["labels"]
-    pairs = read_pairs(*sources, axes=options.pop("axes"), channel=options.pop("channel"))
-    dataset = build_dataset(pairs, **options, **config.loss)
-
-    meaning = dataset.meaning
+            sources[name], config.data[name] = np.asarray(source), ""
+        elif source:
+            sources[name], config.data[name] = source, str(Path(source).resolve())
+    if "images" not in sources:
+        raise InputError("Training needs images. Give --images=PATH.")
+    pairs = read_pairs(
+        sources["images"], sources.get("labels"), axes=config.data.axes, channel=config.data.channel
+    )
     more = f", and {len(pairs) - 1} more file(s)" if len(pairs) > 1 else ""
     log.info("%s%s", pairs[0][0].describe(), more)
-    membranes = "" if meaning.membrane is None else f"; {meaning.membrane} marks the membranes"
-    log.info("Label values: %s%s.", ", ".join(map(str, meaning.values)), membranes)
-    log.info(
-        "Training on %d frame(s), validating on %s.",
-        len(dataset.train),
-        list(dataset.validation) or "none",
-    )
-    if config.model.name == "siamunet" and not meaning.paired and len(pairs) > 1:
-        log.info("Each image is paired with itself. If they are consecutive, give --sequence.")
-    return dataset
+    return pairs
 
 
-def _require_same_settings(run: Run, config: ConfigDict) -> None:
-    stored = dict(flatten(checked(run.record()["config"])))
+def _require_same_settings(run: Run, record: dict[str, Any], config: ConfigDict) -> None:
+    stored = dict(flatten(checked(record["config"])))
     changes = [
         f"{key} is {stored[key]!r} there and {value!r} here"
         for key, value in flatten(config)
@@ -80,7 +72,7 @@ def train(
     images: Source | None = None,
     labels: Source | None = None,
     progress: bool = True,
-) -> Segmenter:
+) -> Model:
     """Train a model, or resume its run, and return its best checkpoint.
 
     Args:
@@ -88,49 +80,48 @@ def train(
         workdir: The run folder: new, empty, or holding this same experiment.
         images: A file, a folder or an array, in place of `config.data.images`. An array has the
             labels' shape, with or without a last axis of channels.
-        labels: The same, in place of `config.data.labels`.
+        labels: The same, in place of `config.data.labels`. A Cell Tracking Challenge set
+            brings its own.
         progress: Show a progress bar.
     """
     config = load_config(config) if isinstance(config, str | os.PathLike) else checked(config)
     run = Run(workdir)
-    if run.exists():
-        run.record()  # A run.json of another program's must not be replaced.
-    elif run.path.exists() and (run.path.is_file() or any(run.path.glob("[!.]*"))):
+    record = run.record() if run.exists() else {}  # Refuses a run.json of another program's.
+    if not record and run.path.exists() and (run.path.is_file() or any(run.path.glob("[!.]*"))):
         raise InputError(f"{workdir} is in use but is not a run. Give a new or empty --workdir.")
     done = run.steps().get("latest", 0)
     if done:
-        _require_same_settings(run, config)
-    dataset = _read_dataset(config, {"images": images, "labels": labels})
+        _require_same_settings(run, record or run.record(), config)
+
+    def store(meaning: Any) -> None:
+        run.write_record(config=config.to_dict(), meaning=dataclasses.asdict(meaning), data=data)
+
+    pairs = _read_pairs(config, {"images": images, "labels": labels})
+    plan = plan_training(config, pairs, run.path / "overlays", store)
+    dataset = plan.dataset
+    held_out = list(dataset.validation) or "none"
+    log.info("Training on %d frame(s), validating on %s.", len(dataset.train), held_out)
     data = {
         "fingerprint": dataset.fingerprint,
         "train_frames": dataset.train,
         "val_frames": dataset.validation,
     }
-    if done and run.record()["data"]["fingerprint"] != data["fingerprint"]:
+    if done and record["data"]["fingerprint"] != dataset.fingerprint:
         raise InputError(
             f"{workdir} was trained on other images or labels. Choose a new --workdir."
         )
     if done >= config.train.steps:
         log.info("%s has done %d steps. Raise --config.train.steps for more.", workdir, done)
         return load(workdir)
-    run.write_record(
-        config=config.to_dict(), meaning=dataclasses.asdict(dataset.meaning), data=data
-    )
-
-    augment, options = config.augment.to_dict(), config.train.to_dict()
-    patch_size, self_pair = options.pop("patch_size"), augment.pop("self_pair")
-    task = segmentation_task(
-        build_module(config, len(dataset.meaning.values)),
-        Augmentation(**augment),
-        patch_size=patch_size,
-        self_pair=self_pair,
-    )
+    store(dataset.meaning)
+    options = {key: value for key, value in config.train.items() if key != "patch_size"}
+    optimizer = make_optimizer(**config.optimizer, steps=config.train.steps)
     fit(
-        task,
-        to_device(dataset, patch_size=patch_size, seed=config.seed),
-        make_optimizer(**config.optimizer, steps=config.train.steps),
+        plan.task,
+        plan.data,
+        optimizer,
         run,
-        segmentation_validator(task, dataset, run.path / "overlays", steps=config.train.steps),
+        plan.validate,
         seed=config.seed,
         progress=progress,
         **options,

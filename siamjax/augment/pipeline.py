@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from siamjax.augment.fields import egt_field, rescale_field, rnt_field, rst_field
+from siamjax.augment.fields import egt_field, gaussian_blur, rescale_field, rnt_field, rst_field
 from siamjax.augment.intensity import jitter_intensity
-from siamjax.augment.warp import affine_grid, displace, resample
+from siamjax.augment.warp import affine_matrix, displace, linear_grid, resample
 
 
 class Sample(NamedTuple):
@@ -28,6 +28,8 @@ class Augmentation:
         flip_rows: Turn half of the samples upside down.
         flip_cols: Mirror half of the samples left to right.
         rotations: Number of evenly spaced angles.
+        angles: A range of angles in degrees, which then replaces `rotations`.
+        shear: Range of the slant, in degrees.
         zoom: The size changes by a factor between `1 / (1 + zoom)` and `1 + zoom`.
         elastic: `none`, `egt`, `rnt` or `rst`.
         elastic_share: Share of the samples that are deformed.
@@ -35,6 +37,7 @@ class Augmentation:
         strength: Range of the field's root mean square length, in pixels.
         alpha: For EGT, the range of the thesis's alpha and beta, which then replace `strength`.
         brightness, contrast, gamma, noise: See `jitter_intensity`; drawn anew for each frame.
+        blur: Largest sigma of a Gaussian blur, in pixels of the crop.
     """
 
     flip_rows: bool = False
@@ -50,6 +53,9 @@ class Augmentation:
     contrast: float = 0.0
     gamma: float = 0.0
     noise: float = 0.0
+    blur: float = 0.0
+    angles: tuple[float, ...] = ()
+    shear: tuple[float, float] = (0.0, 0.0)
 
     @property
     def stride(self) -> int:
@@ -57,7 +63,36 @@ class Augmentation:
         return min(max(self.sigma[0] // 8, 1), 8)
 
 
-def _random_field(key: jax.Array, frame: jax.Array, settings: Augmentation) -> jax.Array:
+def random_matrix(key: jax.Array, settings: Augmentation) -> jax.Array:
+    """A random turn, slant, zoom and flip, for `linear_grid`."""
+    draws = jax.random.uniform(key, (5,))
+
+    def degrees(draw: jax.Array, bounds: tuple[float, ...]) -> jax.Array:
+        return jnp.radians(bounds[0] + draw * (bounds[1] - bounds[0]))
+
+    spaced = 2 * jnp.pi * jnp.floor(draws[0] * settings.rotations) / settings.rotations
+    return affine_matrix(
+        angle=degrees(draws[0], settings.angles) if settings.angles else spaced,
+        zoom=(1 + settings.zoom) ** (2 * draws[1] - 1),
+        flip=(draws[2:4] < 0.5) & jnp.array([settings.flip_rows, settings.flip_cols]),
+        shear=degrees(draws[4], settings.shear),
+    )
+
+
+def random_intensity(key: jax.Array, frame: jax.Array, settings: Augmentation) -> jax.Array:
+    """Blur `(height, width, channels)` and vary its intensity."""
+    if settings.blur:
+        key, blur_key = jax.random.split(key)
+        sigma = jax.random.uniform(blur_key, maxval=settings.blur)
+        frame = jnp.moveaxis(gaussian_blur(jnp.moveaxis(frame, -1, 0), sigma), 0, -1)
+    jitter = {
+        name: getattr(settings, name) for name in ("brightness", "contrast", "gamma", "noise")
+    }
+    return jitter_intensity(key, frame, **jitter) if any(jitter.values()) else frame
+
+
+def random_field(key: jax.Array, frame: jax.Array, settings: Augmentation) -> jax.Array:
+    """A frame's random displacement field, on every `settings.stride`-th pixel."""
     # One draw for all scalars: each call of the generator costs compile time.
     scalar_key, noise_key = jax.random.split(key)
     draws = jax.random.uniform(scalar_key, (7,))
@@ -71,8 +106,8 @@ def _random_field(key: jax.Array, frame: jax.Array, settings: Augmentation) -> j
         alpha, beta = signs * whole(draws[3:5], settings.alpha or (2000, 4000))
         field = egt_field(frame, sigma=sigma, alpha=alpha, beta=beta, stride=stride)
     else:
-        random_field = {"rnt": rnt_field, "rst": rst_field}[settings.elastic]
-        field = random_field(noise_key, frame.shape[:2], sigma=sigma, alpha=1.0, stride=stride)
+        noise_field = {"rnt": rnt_field, "rst": rst_field}[settings.elastic]
+        field = noise_field(noise_key, frame.shape[:2], sigma=sigma, alpha=1.0, stride=stride)
     if not (settings.elastic == "egt" and settings.alpha):
         low, high = settings.strength
         field = rescale_field(field, low + draws[5] * (high - low))
@@ -104,16 +139,10 @@ def augment(
     """
     size = sample.labels.shape
     affine_key, field_key, intensity_key = jax.random.split(key, 3)
-    draws = jax.random.uniform(affine_key, (4,))
-    coords = affine_grid(
-        shape or size,
-        (jnp.array(size) - 1) / 2 if centre is None else centre,
-        angle=2 * jnp.pi * jnp.floor(draws[0] * settings.rotations) / settings.rotations,
-        zoom=(1 + settings.zoom) ** (2 * draws[1] - 1),
-        flip=(draws[2:] < 0.5) & jnp.array([settings.flip_rows, settings.flip_cols]),
-    )
+    centre = (jnp.array(size) - 1) / 2 if centre is None else centre
+    coords = linear_grid(shape or size, centre, random_matrix(affine_key, settings))
     if settings.elastic != "none":
-        field = _random_field(field_key, sample.frames[0], settings)
+        field = random_field(field_key, sample.frames[0], settings)
         coords = displace(coords, field, size, stride=settings.stride)
 
     weights = sample.weights[..., None]
@@ -122,12 +151,8 @@ def augment(
     pixels, votes = layers[..., : -classes - 1], layers[..., -classes - 1 : -1]
 
     frames = jnp.stack(jnp.split(pixels, len(sample.frames), axis=-1))
-    jitter = {
-        name: getattr(settings, name) for name in ("brightness", "contrast", "gamma", "noise")
-    }
-    if any(jitter.values()):
-        keys = jax.random.split(intensity_key, len(frames))
-        frames = jax.vmap(lambda key, frame: jitter_intensity(key, frame, **jitter))(keys, frames)
+    keys = jax.random.split(intensity_key, len(frames))
+    frames = jax.vmap(lambda key, frame: random_intensity(key, frame, settings))(keys, frames)
     labelled = votes.sum(axis=-1)
     weights = jnp.where(labelled >= 0.5, layers[..., -1] / jnp.maximum(labelled, 0.5), 0)
     return Sample(tuple(frames), votes.argmax(axis=-1), weights)

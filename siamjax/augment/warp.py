@@ -1,12 +1,14 @@
 """Coordinate grids and the resampler. Warps are backward: a grid says where each pixel reads."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.scipy.ndimage import map_coordinates
 from jax.typing import ArrayLike
 
 
-def _mirror(coords: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+def mirror(coords: jax.Array, shape: ArrayLike | tuple[int, ...]) -> jax.Array:
     """Fold coordinates into the image, mirroring at the centres of its edge pixels."""
     last = jnp.array(shape, jnp.float32)[:, None, None] - 1
     return last - jnp.abs(coords % jnp.maximum(2 * last, 1) - last)
@@ -19,7 +21,7 @@ def resample(image: ArrayLike, coords: jax.Array, *, order: int = 1) -> jax.Arra
     """
     image = jnp.asarray(image, jnp.float32 if order else None)
     # Folding once here is cheaper than `mode="mirror"`, which does it for each neighbour.
-    rows, cols = _mirror(coords, image.shape[:2])
+    rows, cols = mirror(coords, image.shape[:2])
 
     def read(plane: jax.Array) -> jax.Array:
         return map_coordinates(plane, (rows, cols), order=order, mode="nearest")
@@ -27,25 +29,35 @@ def resample(image: ArrayLike, coords: jax.Array, *, order: int = 1) -> jax.Arra
     return read(image) if image.ndim == 2 else jax.vmap(read, in_axes=-1, out_axes=-1)(image)
 
 
-def affine_grid(
-    shape: tuple[int, ...],
-    centre: ArrayLike,
+def affine_matrix(
     *,
     angle: ArrayLike = 0.0,
     zoom: ArrayLike = 1.0,
     flip: ArrayLike | tuple[bool, bool] = (False, False),
+    shear: ArrayLike = 0.0,
 ) -> jax.Array:
-    """The grid of a `shape` crop around `centre` (row, column).
+    """The 2 x 2 matrix from (row, column) offsets in a crop to those in its source.
 
-    The content is turned by `angle` radians counter-clockwise, enlarged by `zoom`, and then
-    flipped upside down and left to right as `flip` says.
+    The content is turned by `angle` radians counter-clockwise, slanted by `shear` radians,
+    enlarged by `zoom`, and then flipped upside down and left to right as `flip` says.
     """
+    cos, sin, slant = jnp.cos(angle), jnp.sin(angle), jnp.tan(shear)
+    matrix = jnp.array([[cos + slant * sin, sin], [slant * cos - sin, cos]])
+    return matrix * jnp.where(jnp.asarray(flip), -1.0, 1.0) / zoom
+
+
+def linear_grid(shape: tuple[int, ...], centre: ArrayLike, matrix: jax.Array) -> jax.Array:
+    """The grid of a `shape` crop whose middle reads `centre`, with `matrix` applied to offsets."""
     middle = (jnp.array(shape, jnp.float32)[:, None, None] - 1) / 2
-    signs = jnp.where(jnp.asarray(flip), -1.0, 1.0)[:, None, None]
-    rows, cols = (jnp.indices(shape, jnp.float32) - middle) * signs / zoom
-    cos, sin = jnp.cos(angle), jnp.sin(angle)
-    turned = jnp.stack([cos * rows + sin * cols, cos * cols - sin * rows])
-    return turned + jnp.asarray(centre)[:, None, None]
+    rows, cols = jnp.indices(shape, jnp.float32) - middle
+    # No matrix product, which a GPU would round too coarsely for coordinates.
+    offsets = matrix[:, 0, None, None] * rows + matrix[:, 1, None, None] * cols
+    return offsets + jnp.asarray(centre)[:, None, None]
+
+
+def affine_grid(shape: tuple[int, ...], centre: ArrayLike, **options: Any) -> jax.Array:
+    """The grid of a `shape` crop around `centre` (row, column). See `affine_matrix`."""
+    return linear_grid(shape, centre, affine_matrix(**options))
 
 
 def displace(
@@ -55,7 +67,7 @@ def displace(
 
     Reading the image at the result equals deforming it first and then reading at `coords`.
     """
-    coords = _mirror(coords, shape)
+    coords = mirror(coords, shape)
     return coords + jnp.moveaxis(resample(jnp.moveaxis(field, 0, -1), coords / stride), -1, 0)
 
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from siamjax import __version__
-from siamjax.cli import demo, evaluate, predict, train
+from siamjax.cli import demo, evaluate, predict, trace, train
 from siamjax.errors import InputError
 
-_COMMANDS = {"demo": demo, "train": train, "predict": predict, "evaluate": evaluate}
+_COMMANDS = {"demo": demo, "train": train, "predict": predict, "trace": trace, "evaluate": evaluate}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -6,13 +6,14 @@ import os
 path = os.path.expanduser  # Shells leave the ~ of --flag=~/folder as it is.
 
 
-def add_reading_options(parser: argparse.ArgumentParser) -> None:
+def add_reading_options(parser: argparse.ArgumentParser, *, sequence: bool = True) -> None:
     """How to read images, where their metadata does not say."""
     parser.add_argument("--axes", help="the images' axes, one letter each, such as ZYX or TCYX")
     parser.add_argument("--channel", type=int, help="use only this channel, counted from 0")
-    parser.add_argument(
-        "--sequence",
-        action="store_true",
-        default=None,
-        help="the folder's numbered files are consecutive frames",
-    )
+    if sequence:
+        parser.add_argument(
+            "--sequence",
+            action="store_true",
+            default=None,
+            help="the folder's numbered files are consecutive frames",
+        )

@@ -19,7 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from siamjax.api.prediction import load, predict
+    from siamjax.api.loading import load
+    from siamjax.api.prediction import predict
 
     written = predict(
         load(args.run, checkpoint=args.checkpoint),

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from siamjax.dataset import Meaning
-from siamjax.errors import InputError
 from siamjax.inference.network import class_probabilities
-from siamjax.io.stack import Stack, array_axes, as_stack
+from siamjax.io.channels import array_stack, model_frames
+from siamjax.io.stack import Stack
 from siamjax.models import UNet
 from siamjax.scaling import require_finite, scale_frame
 
@@ -61,17 +61,8 @@ class Segmenter:
             Float32, with the input's frames, height and width. For two classes, the probability
             of the higher label value; for more, a last axis in the order of `meaning.values`.
         """
-        array = np.asarray(images)
-        several = self.meaning.channels > 1 or channel is not None or array.shape[-1:] == (1,)
-        if not axes and not several and array.ndim > 2 and array.shape[-1] <= 4:
-            if self.channel is None:
-                raise InputError(
-                    f"An array of shape {array.shape} seems to have {array.shape[-1]} channels, "
-                    "but the model takes 1. Choose one with channel=, or name the axes=."
-                )
-            several = True
-        axes = axes or array_axes(array.ndim, channels=several)
-        return self.predict_stack(as_stack(array, axes, name="the array", channel=channel), tta=tta)
+        stack = array_stack(images, axes, channel, takes=self.meaning.channels, chosen=self.channel)
+        return self.predict_stack(stack, tta=tta)
 
     def predict_stack(
         self, stack: Stack, *, before: Stack | None = None, tta: bool | None = None
@@ -104,13 +95,4 @@ class Segmenter:
         return result[..., 0] if binary else result
 
     def _channels(self, stack: Stack) -> np.ndarray:
-        frames = stack.frames
-        if self.channel is not None and frames.shape[-1] > max(self.channel, 1):
-            frames = frames[..., self.channel : self.channel + 1]
-        if frames.shape[-1] != self.meaning.channels:
-            raise InputError(
-                f"{stack.name} has {frames.shape[-1]} channel(s), but the model takes "
-                f"{self.meaning.channels}. Choose one with --channel or, if an axis was "
-                "misread, give --axes."
-            )
-        return frames
+        return model_frames(stack, takes=self.meaning.channels, chosen=self.channel)

@@ -1,5 +1,6 @@
 """The networks, as Flax Linen modules. Arrays are `(batch, height, width, channels)`."""
 
+from siamjax.models.combo import CoMBO
 from siamjax.models.unet import SiamUNet, UNet
 
-__all__ = ["SiamUNet", "UNet"]
+__all__ = ["CoMBO", "SiamUNet", "UNet"]

@@ -63,10 +63,11 @@ class ConvBlock(nn.Module):
     features: int
     padding: str = "reflect"
     batch_norm: bool = False
+    depth: int = 2
 
     @nn.compact
     def __call__(self, x: jax.Array, *, train: bool) -> jax.Array:
-        for index in range(2):
+        for index in range(self.depth):
             # Even zeros are padded here: on a CPU, XLA's weight gradient of a convolution that
             # pads for itself is about three times slower at small batch sizes.
             if self.padding != "valid":

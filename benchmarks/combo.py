@@ -1,0 +1,176 @@
+"""The CoMBO paper's protocol: k training images, one to validate, and the rest to test.
+
+    python benchmarks/combo.py PhC-C2DH-U373 --out=runs/u373
+
+Each test cell gets one simulated click on a random boundary pixel, `--starts` times over. With
+`all`, the splits are the folds of a five-fold cross-validation. Each split's result is saved, so
+the same command carries on after an interruption. `--config.KEY=VALUE` flags go to `train`.
+"""
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from command import siamjax
+from scipy import ndimage
+
+from siamjax import load
+from siamjax.cells import Cell, edge_clicks, find_cells
+from siamjax.geometry import fill
+from siamjax.io.pairs import read_pairs
+from siamjax.io.write import replacing
+from siamjax.metrics import confusion, object_scores, pixel_scores, surface_distances
+from siamjax.tracing.verdicts import Trace
+
+Case = tuple[np.ndarray, np.ndarray]  # An image with its channels last, and its cells' ids
+FOLDS = 5
+
+
+def read_cases(images: Path, labels: Path | None) -> list[Case]:
+    return [
+        (frame, mask[..., 0])
+        for image, label in read_pairs(images, labels)
+        if label
+        for frame, mask in zip(image.frames, label.frames, strict=True)
+    ]
+
+
+def choose(count: int, shots: str, split: int) -> tuple[np.ndarray, np.ndarray]:
+    """The training images followed by the validation image, and the test images."""
+    if shots == "all":
+        order = np.random.default_rng(0).permutation(count)
+        test = order[split % FOLDS :: FOLDS]
+        return np.roll(order[~np.isin(order, test)], split), test
+    order = np.random.default_rng(split).permutation(count)
+    return order[: int(shots) + 1], order[int(shots) + 1 :]
+
+
+def train(cases: list[Case], folder: Path, flags: list[str]) -> float:
+    """Train on all cases but the last, and return the seconds taken; NaN if it was resumed."""
+    (folder / "data").mkdir(parents=True, exist_ok=True)
+    for index, (image, ids) in enumerate(cases):
+        planes = np.moveaxis(image, -1, 0)
+        options = {"photometric": "minisblack", "metadata": {"axes": "CYX"}}
+        tifffile.imwrite(folder / f"data/{index}.tif", planes, **options)
+        tifffile.imwrite(folder / f"data/{index}_mask.tif", ids)
+    resumed, timing = (folder / "run").exists(), folder / "seconds.json"
+    if not timing.exists():
+        data = [f"--{name}={folder / 'data'}" for name in ("images", "labels")]
+        held_out = f"--config.data.val_frames=({len(cases) - 1},)"
+        _, seconds = siamjax("train", *data, f"--workdir={folder / 'run'}", held_out, *flags)
+        timing.write_text(json.dumps(np.nan if resumed else seconds))
+    return float(json.loads(timing.read_bytes()))
+
+
+def image_scores(labels: np.ndarray, ids: np.ndarray) -> dict[str, float]:
+    """The paper's four metrics on the whole foreground, then two on single objects."""
+    pixels = pixel_scores(confusion(labels > 0, ids > 0))
+    farthest = dict.fromkeys(("assd", "hd"), np.hypot(*ids.shape))
+    distances = surface_distances(labels > 0, ids > 0) if labels.any() else farthest
+    scores = pixels | distances | object_scores([labels], [ids])
+    return {n: scores[n] for n in ("jaccard", "dice", "assd", "hd", "ctc_seg", "instance_f1")}
+
+
+def trace_iou(trace: Trace, cell: Cell, ids: np.ndarray) -> float:
+    """Of what a trace encloses, whether or not it was filled, with the cell that was clicked."""
+    if not len(trace.outline):
+        return 0.0
+    corner, mask = fill(trace.outline[:, ::-1])
+    shared = (ids[tuple(map(slice, corner, corner + mask.shape))][mask] == cell.id).sum()
+    return float(shared / (mask.sum() + cell.mask.sum() - shared))
+
+
+def combine(own: np.ndarray, partner: np.ndarray) -> np.ndarray:
+    """Halfway between two tracers' outlines. Where they disagree widely, the partner decides."""
+    result = np.where(partner > 0, partner, own * ~np.isin(own, partner))
+    for id, box in enumerate(ndimage.find_objects(partner), start=1):
+        if box is None:
+            continue
+        box = tuple(slice(max(side.start - 32, 0), side.stop + 32) for side in box)
+        masks = own[box] == id, partner[box] == id
+        if pixel_scores(confusion(*masks))["jaccard"] > 0.7:
+            distance = ndimage.distance_transform_edt
+            inside = sum(distance(mask) - distance(~mask) for mask in masks) >= 0
+            result[box][masks[1]] = 0
+            result[box][inside & (result[box] == 0)] = id
+    return result
+
+
+def test(run: Path, partner: Path | None, cases: list[Case], starts: int) -> dict[str, float]:
+    tracer, other = load(run), partner and load(partner)
+    tracer.outline(cases[0][0], [(0, 0)], axes="YXC")  # Compiles.
+    rng, scores, traced, seconds = np.random.default_rng(0), [], [], 0.0
+    for image, ids in cases:
+        cells = find_cells(ids)
+        for _ in range(starts):
+            clicks, start = edge_clicks(cells, rng), time.perf_counter()
+            labels, traces = tracer.outline(image, clicks, axes="YXC")
+            seconds += time.perf_counter() - start
+            scores.append(image_scores(labels, ids))
+            if other:
+                both = combine(labels, other.outline(image, clicks, axes="YXC")[0])
+                scores[-1] |= {f"both {k}": v for k, v in image_scores(both, ids).items()}
+            for trace, cell in zip(traces, cells, strict=True):
+                traced.append((trace_iou(trace, cell, ids), trace.status != "ok", not trace.label))
+    iou, flagged, unfilled = map(np.array, zip(*traced, strict=True))
+    counts = {
+        "traces": iou >= 0,
+        "traces unfilled": unfilled,
+        "traces under 0.5": iou < 0.5,
+        "traces under 0.5 flagged": flagged[iou < 0.5],
+        "traces over 0.8": iou > 0.8,
+        "traces over 0.8 flagged": flagged[iou > 0.8],
+    }
+    result = {name: float(np.mean([score[name] for score in scores])) for name in scores[0]}
+    result["ms per cell"] = 1000 * seconds / len(iou)
+    return result | {name: int(chosen.sum()) for name, chosen in counts.items()}
+
+
+def report(title: str, results: list[dict[str, float]]) -> None:
+    print(f"{title}: mean (standard deviation) of {len(results)} split(s)")
+    for name in results[0]:
+        values = [result[name] for result in results if name in result]
+        spread = f"({np.std(values, ddof=1):.4f})" if len(values) > 1 else ""
+        figure = sum(values) if name.startswith("traces") else f"{np.mean(values):.4f} {spread}"
+        print(f"  {name:26}{figure}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("images", type=Path, help="a Cell Tracking Challenge set, or a folder")
+    parser.add_argument("--labels", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--config", default="tracer")
+    parser.add_argument("--shots", default="1,3,5,all", help="the values of k")
+    parser.add_argument("--splits", type=int, default=FOLDS)
+    parser.add_argument("--starts", type=int, default=10)
+    parser.add_argument("--test", type=Path, nargs=2, help="a fixed test set: images and labels")
+    parser.add_argument("--partner", help="a config already run in --out, to score both together")
+    args, flags = parser.parse_known_args()
+    cases = read_cases(args.images, args.labels)
+    for shots in args.shots.split(","):
+        results = []
+        for split in range(args.splits):
+            known, unknown = choose(len(cases), shots, split)
+            tested = read_cases(*args.test) if args.test else [cases[i] for i in unknown]
+            if not tested:
+                print(f"{len(cases)} labelled images are too few for k = {shots}.")
+                break
+            folder = args.out / f"{Path(args.config).stem}-k{shots}-split{split}"
+            partner = args.partner and args.out / f"{args.partner}-k{shots}-split{split}/run"
+            if not (saved := folder / "result.json").exists():
+                settings = [f"--config={args.config}", f"--config.seed={split}", *flags]
+                seconds = train([cases[i] for i in known], folder, settings)
+                result = test(folder / "run", partner, tested, args.starts)
+                with replacing(saved) as draft:
+                    draft.write_text(json.dumps(result | {"train seconds": seconds}))
+            results.append(json.loads(saved.read_bytes()))
+        if results:
+            report(f"{args.config}, k = {shots}", results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Outlining cells from clicks, by walking their edges (CoMBO) or by marking their regions."""

@@ -1,0 +1,126 @@
+"""A trained tracer: an image and clicks as users have them in, a label image out."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from siamjax.errors import InputError
+from siamjax.io.channels import array_stack, model_frames
+from siamjax.io.clicks import Click, require_inside
+from siamjax.io.stack import Stack
+from siamjax.scaling import require_finite, scale_frame
+from siamjax.tracing.region import RegionMethod
+from siamjax.tracing.verdicts import Trace, resolve
+from siamjax.tracing.walk import WalkMethod
+
+log = logging.getLogger(__name__)
+
+
+def _as_clicks(clicks: ArrayLike) -> list[Click]:
+    try:
+        array = np.array(clicks, float, ndmin=2)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The clicks must be rows of numbers (x, y): {error}") from error
+    if not array.size:
+        return []
+    if array.ndim != 2 or array.shape[1] not in (2, 3):
+        raise InputError(
+            f"The clicks have the shape {array.shape}. Give one row (x, y) for each or, for a "
+            "stack, (x, y, frame)."
+        )
+    for row, values in enumerate(array):
+        if not np.isfinite(values).all() or (values[2:] % 1).any() or (values[2:] < 0).any():
+            raise InputError(
+                f"Row {row} of the clicks is {values.tolist()}. Give finite numbers, and frames "
+                "as whole numbers from 0."
+            )
+    return [Click(row, x, y, int(f[0]) if f else None) for row, (x, y, *f) in enumerate(array)]
+
+
+def rows_by_frame(clicks: list[Click]) -> dict[int, list[int]]:
+    """For each clicked frame, the places of its clicks in the list."""
+    rows: dict[int, list[int]] = {}
+    for row, click in enumerate(clicks):
+        rows.setdefault(click.frame or 0, []).append(row)
+    return rows
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tracer:
+    """What `siamjax.train` and `siamjax.load` return for a tracing preset.
+
+    Attributes:
+        method: The network, with the way in which it finds a cell.
+        variables: Its weights.
+        step: The training step of the weights.
+        percentiles: Those of each frame that are scaled to 0 and 1.
+        channel: The one channel of the training images that was used, if one was chosen.
+        min_confidence: A trace below this is `uncertain`.
+    """
+
+    method: RegionMethod | WalkMethod
+    variables: dict[str, Any] = dataclasses.field(repr=False)
+    step: int
+    percentiles: tuple[float, float]
+    channel: int | None = None
+    min_confidence: float = 0.8
+
+    def trace(
+        self, image: ArrayLike, clicks: ArrayLike, *, axes: str = "", channel: int | None = None
+    ) -> np.ndarray:
+        """The label image of the clicked cells. Clicks whose trace is not `ok` are logged.
+
+        Args:
+            image: `(height, width)` or `(frames, height, width)`, with a last axis of channels
+                if the model takes several.
+            clicks: One row `(x, y)` per cell, or `(x, y, frame)` for a stack.
+            axes: One letter per axis, such as `CYX`, for any other order.
+            channel: Use only this channel.
+
+        Returns:
+            Ids with the input's frames, height and width. A frame's first click has the id 1.
+        """
+        labels, traces = self.outline(image, clicks, axes=axes, channel=channel)
+        if flagged := [f"{row} ({t.status})" for row, t in enumerate(traces) if t.status != "ok"]:
+            log.warning("Check the clicks in these rows, counted from 0: %s.", ", ".join(flagged))
+        return labels
+
+    def outline(
+        self, image: ArrayLike, clicks: ArrayLike, *, axes: str = "", channel: int | None = None
+    ) -> tuple[np.ndarray, list[Trace]]:
+        """`trace`'s label image, and for each click its status, confidence and outline."""
+        takes = self.method.scale.channels
+        stack = array_stack(image, axes, channel, takes=takes, chosen=self.channel)
+        return self.outline_stack(stack, _as_clicks(clicks), table="the clicks")
+
+    def frames(self, stack: Stack) -> np.ndarray:
+        """A stack's frames with the channels that the tracer takes."""
+        return model_frames(stack, takes=self.method.scale.channels, chosen=self.channel)
+
+    def check(self, stack: Stack, clicks: list[Click], *, table: str) -> None:
+        """Refuse a stack or clicks that cannot be traced. `table` names the clicks in messages."""
+        count, height, width, _ = self.frames(stack).shape
+        require_finite(stack)
+        require_inside(clicks, (count, height, width), table=table, image=stack.name)
+
+    def outline_stack(
+        self, stack: Stack, clicks: list[Click], *, table: str
+    ) -> tuple[np.ndarray, list[Trace]]:
+        """`outline` for a stack and clicks that were read."""
+        self.check(stack, clicks, table=table)
+        frames, rows = self.frames(stack), rows_by_frame(clicks)
+        most = max(map(len, rows.values()), default=0)
+        labels = np.zeros(frames.shape[:3], np.promote_types(np.uint16, np.min_scalar_type(most)))
+        traces: dict[int, Trace] = {}
+        for index, own in rows.items():
+            points = np.array([(clicks[row].y, clicks[row].x) for row in own])
+            points = points.clip(0, np.array(labels.shape[1:]) - 1)
+            frame = scale_frame(frames[index], self.percentiles)
+            options = self.method.candidates(self.variables, frame, points)
+            found = resolve(options, labels[index], min_confidence=self.min_confidence)
+            traces.update(zip(own, found, strict=True))
+        shape = (*stack.sizes.values(), *labels.shape[1:])
+        return labels.reshape(shape), [traces[row] for row in range(len(clicks))]

@@ -1,0 +1,131 @@
+"""From each click's candidate outlines to one label image, and a status for every click."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
+# A second click on a cell counts as this likely, against a click meant for the neighbour.
+_DOUBLE_CLICK = 0.02
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Candidate:
+    """A cell that a click may mean. Places are (row, column) in the frame.
+
+    Attributes:
+        outline: The pixels traced.
+        fault: Why it cannot be filled, or "".
+        confidence: From 0 to 1, that the outline is right for this cell.
+        corner: Where `claim` lies.
+        claim: Above 0 in the cell. Of two cells on one pixel, the higher claim wins.
+        odds: Up to 1, how well the click fits this cell.
+    """
+
+    outline: np.ndarray
+    fault: str = ""
+    confidence: float = 0.0
+    corner: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(2, int))
+    claim: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0)))
+    odds: float = 1.0
+
+    @property
+    def box(self) -> tuple[slice, ...]:
+        return tuple(map(slice, self.corner, self.corner + self.claim.shape))
+
+
+class Trace(NamedTuple):
+    """What came of one click.
+
+    Attributes:
+        status: `ok` or `uncertain` for a cell that was filled; otherwise `duplicate`, `missed`,
+            `leaking`, `open` or `crossing`.
+        confidence: From 0 to 1.
+        label: The cell's id in the label image, or 0 if it was not filled.
+        area: Its number of pixels there.
+        outline: `(n, 2)` pixels (x, y), counter-clockwise on screen, also of a failed trace.
+    """
+
+    status: str
+    confidence: float
+    label: int
+    area: int
+    outline: np.ndarray
+
+
+def group_cells(
+    candidates: list[Candidate], shape: tuple[int, ...]
+) -> tuple[list[Candidate], dict[Candidate, int]]:
+    """The distinct cells, each by its most confident candidate, and each candidate's cell."""
+    cells: list[Candidate] = []
+    owners, cell_of = np.zeros(shape, np.int32), {}
+    for candidate in sorted(candidates, key=lambda candidate: -candidate.confidence):
+        below, mask = owners[candidate.box], candidate.claim > 0
+        taken = below[mask & (below > 0)]
+        if taken.size > mask.sum() / 2:
+            numbers, counts = np.unique(taken, return_counts=True)
+            cell_of[candidate] = int(numbers[counts.argmax()]) - 1
+        else:
+            cell_of[candidate] = len(cells)
+            cells.append(candidate)
+            below[mask & (below == 0)] = len(cells)
+    return cells, cell_of
+
+
+def _assign(odds: list[dict[int, float]], cells: int) -> list[int]:
+    """The likeliest way to give each cell to at most one click; from `cells` up means none."""
+    entries = []
+    for click, options in enumerate(odds):
+        # Of two clicks on one cell, the earlier keeps it unless the later fits clearly better.
+        best, late = max(options.values(), default=1), 1 + 0.01 * click / len(odds)
+        alone = {cells + click: _DOUBLE_CLICK * max(best, (0.25 * best) ** 0.5) * late}
+        entries += [(click, cell, 1 - np.log(value)) for cell, value in (options | alone).items()]
+    rows, columns, costs = zip(*entries, strict=True)
+    graph = sparse.csr_matrix((costs, (rows, columns)), shape=(len(odds), cells + len(odds)))
+    return list(min_weight_full_bipartite_matching(graph)[1])
+
+
+def _sureness(cell: int, odds: dict[int, float], holders: dict[int, dict[int, float]]) -> float:
+    """The chance that a click means `cell`, and not a free one or one that it could swap for."""
+    total = 0.0
+    for other, value in odds.items():
+        theirs = holders.get(other)
+        total += value * (1 if theirs is None else theirs.get(cell, 0) / theirs[other])
+    return odds[cell] / total
+
+
+def resolve(
+    options: Sequence[Sequence[Candidate]], labels: np.ndarray, *, min_confidence: float
+) -> list[Trace]:
+    """Each click's trace. The cell of click `i` is filled with `i + 1` in the blank `labels`.
+
+    A click gets its first candidate, unless another click needs that cell more.
+    """
+    shape = labels.shape
+    cells, cell_of = group_cells([c for found in options for c in found if not c.fault], shape)
+    odds = [{cell_of[c]: c.odds for c in reversed(found) if not c.fault} for found in options]
+    chosen = _assign(odds, len(cells))
+
+    strongest = np.zeros(shape, np.float32)
+    for click, cell in enumerate(chosen):
+        if cell < len(cells):
+            box, claim = cells[cell].box, cells[cell].claim
+            labels[box][claim > strongest[box]] = click + 1
+            strongest[box] = np.maximum(strongest[box], claim)
+
+    traces, holders = [], dict(zip(chosen, odds, strict=True))
+    for click, cell in enumerate(chosen):
+        if cell >= len(cells):
+            first = options[click][0]
+            traces.append(Trace(first.fault or "duplicate", 0.0, 0, 0, first.outline[:, ::-1]))
+            continue
+        found = cells[cell]
+        area = np.count_nonzero(labels[found.box] == click + 1)
+        side = _sureness(cell, odds[click], holders)
+        confidence = float(found.confidence * side * area / np.count_nonzero(found.claim))
+        status = "ok" if confidence >= min_confidence else "uncertain"
+        traces.append(Trace(status, confidence, click + 1, int(area), found.outline[:, ::-1]))
+    return traces
