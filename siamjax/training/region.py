@@ -74,9 +74,8 @@ def _draw(
     matrix = random_matrix(keys[1], settings) * pitch
     grid = linear_grid((side, side), centre, matrix)
     if settings.elastic != "none":
-        # The warp is computed on a coarse grid and enlarged by matrix products. Left as a lookup,
-        # XLA would repeat it inside every read below, at twice the cost of all the rest.
         field = random_field(keys[2], data.canvas(frame).read(grid), settings)
+        # Interpolated by matrix products: XLA would repeat a lookup inside every read below.
         rows = jnp.arange(side)[:, None] / settings.stride - jnp.arange(field.shape[1])
         spread = jnp.maximum(1 - jnp.abs(rows), 0)
         moves = spread @ field @ spread.T
