@@ -17,7 +17,7 @@ from siamjax.tracing.walk import WalkMethod
 def run(method, variables, frame, clicks):
     labels = np.zeros(frame.shape[:2], np.uint16)
     options = method.candidates(variables, frame.astype(np.float32), np.array(clicks, float))
-    return labels, resolve(options, labels, min_confidence=0.5)
+    return labels, resolve(options, np.array(clicks), labels, min_confidence=0.5)
 
 
 def iou(a, b):
@@ -137,9 +137,10 @@ def square(left, *, odds=1.0, confidence=0.9, strength=1.0):
     return Candidate(outline_of(claim > 0) + corner, "", confidence, corner, claim, odds)
 
 
-def verdicts(*options):
+def verdicts(*options, apart=0):
     labels = np.zeros((10, 40), np.uint16)
-    traces = resolve(options, labels, min_confidence=0.8)
+    clicks = np.arange(len(options))[:, None] * [0, apart]
+    traces = resolve(options, clicks, labels, min_confidence=0.8)
     return [trace.status for trace in traces], labels[0, ::10].tolist()
 
 
@@ -152,12 +153,18 @@ def test_clicks_share_out_the_cells():
     # A remote chance does not turn a double click into two cells.
     twice = [square(10), square(0, odds=0.01)]
     assert verdicts(twice, twice) == (["ok", "duplicate"], [0, 1, 0, 0])
+    # Clicks at opposite ends may mean two cells that were seen as one.
+    assert verdicts(twice, twice, apart=8)[0] == ["uncertain", "duplicate"]
+    # Three clicks that could all move on by one cell are all in doubt.
+    ring = [[square(10 * i), square(10 * ((i + 1) % 3), odds=0.9)] for i in range(3)]
+    assert verdicts(*ring) == (["uncertain"] * 3, [1, 2, 3, 0])
     # A click far outside does not take a cell from one inside.
     assert verdicts([square(0, odds=0.02)], [square(0)]) == (["duplicate", "ok"], [2, 0, 0, 0])
 
 
 def test_the_stronger_claim_gets_an_overlap_and_the_loser_is_flagged():
     labels = np.zeros((10, 20), np.uint16)
-    traces = resolve([[square(0)], [square(7, strength=2)]], labels, min_confidence=0.8)
+    options = [[square(0)], [square(7, strength=2)]]
+    traces = resolve(options, np.zeros((2, 2)), labels, min_confidence=0.8)
     assert labels[0].tolist() == [1] * 7 + [2] * 10 + [0] * 3
     assert [(trace.status, trace.area) for trace in traces] == [("uncertain", 70), ("ok", 100)]

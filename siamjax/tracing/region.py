@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from scipy import ndimage
+from scipy import ndimage, spatial
 
 from siamjax import runtime
 from siamjax.augment.fields import gaussian_blur
@@ -29,6 +29,7 @@ _MOST_ZOOMS = 4
 _FAR, _FARTHEST = 4, 16
 # A second cell is traced from these odds up: always, and if two clicks found the first.
 _RIVAL, _RIVAL_IF_SHARED = 0.15, 0.01
+_BESIDE = 0.4  # The odds of a cell beside the click, against the one that the network chose
 _FAINT = 0.1  # A crop with no higher probability holds no cell.
 
 
@@ -172,14 +173,16 @@ class RegionMethod:
             for corner, lane in self.tiling.run(loop, frame, points)
         ]
 
-    def _candidate(self, lane: Any, click: np.ndarray, shape: tuple[int, ...]) -> Candidate:
+    def _candidate(self, lane: Any, click: np.ndarray, frame: np.ndarray) -> Candidate:
         """A lane's mean probabilities as one filled cell in the frame's pixels."""
-        pitch, middle = self._pitch(lane.radius), (self.side - 1) / 2
+        pitch, middle, shape = self._pitch(lane.radius), (self.side - 1) / 2, frame.shape[:2]
         crop = lane.total / max(lane.views, 1)
         corner = np.maximum(np.ceil(lane.centre - middle * pitch), 0).astype(int)
         end = np.minimum(np.floor(lane.centre + middle * pitch) + 1, shape).astype(int)
         nothing = Candidate(np.empty((0, 2), int), "missed")
         if crop.max() <= 0.5 or (end <= corner).any():
+            return nothing
+        if not np.ptp(frame[tuple(map(slice, corner, end))]):  # A blank frame or border
             return nothing
         offset = (corner - lane.centre) / pitch + middle
         chance = ndimage.affine_transform(
@@ -196,20 +199,39 @@ class RegionMethod:
         spill = sum(np.count_nonzero(rim) for rim, ok in zip(rims, in_frame, strict=True) if ok)
         corner += [side.start for side in box]
         outline = outline_of(mask) + corner
-        if spill > 0.25 * self.side * pitch:
+        if spill > 0.15 * self.side * pitch:
             return Candidate(outline, "leaking")
         # The Jaccard index that the mask would have if the probabilities were right
         held = chance[box][mask].sum()
         confidence = held / (mask.sum() + chance.sum() - held)
-        gap = np.hypot(*(outline - click).T).min() / self._slack
-        gap *= -1 if _at(mask, click - corner) else 1
+        cell = Candidate(outline, "", confidence, corner, np.maximum(chance[box], 0.5) * mask)
+        return self._seen_from(click, cell)
+
+    def _seen_from(self, click: np.ndarray, cell: Candidate, prior: float = 1) -> Candidate:
+        """A cell with the odds and the confidence that its distance from a click allows."""
+        gap = np.hypot(*(cell.outline - click).T).min() / self._slack
+        gap *= -1 if _at(cell.claim, click - cell.corner) else 1
         if gap > _FARTHEST:
-            return Candidate(outline, "missed")
-        confidence *= _FAR / max(gap, _FAR)
-        claim = np.maximum(chance[box], 0.5) * mask
-        return Candidate(
-            outline, "", confidence, corner, claim, odds=1 / (1 + max(gap + 1, 0) ** 2)
+            return Candidate(cell.outline, "missed")
+        odds = prior / (1 + max(gap + 1, 0) ** 2)
+        return dataclasses.replace(
+            cell, confidence=cell.confidence * _FAR / max(gap, _FAR), odds=odds
         )
+
+    def _add_neighbours(
+        self, options: list[list[Candidate]], clicks: np.ndarray, shape: tuple[int, ...]
+    ) -> None:
+        """Let each click also mean any cell that was found right beside it."""
+        cells, cell_of = group_cells([c for found in options for c in found if not c.fault], shape)
+        if len(cells) < 2:
+            return
+        owners = np.repeat(range(len(cells)), [len(cell.outline) for cell in cells])
+        edges = spatial.KDTree(np.concatenate([cell.outline for cell in cells]))
+        near = edges.query_ball_point(clicks, _FAR * self._slack)
+        for found, click, points in zip(options, clicks, near, strict=True):
+            if not found[0].fault:
+                others = sorted(set(owners[points]) - {cell_of[found[0]]})
+                found += [self._seen_from(click, cells[other], _BESIDE) for other in others]
 
     def _rival(self, lane: Any, click: np.ndarray, own: Candidate) -> tuple[np.ndarray, float]:
         """A seed in the cell that the first pass found likeliest beside `own`, and its odds."""
@@ -227,7 +249,7 @@ class RegionMethod:
     ) -> list[list[Candidate]]:
         """For each click (row, column) its cell and, on a shared edge, the one across it."""
         shape, lanes = frame.shape[:2], self._run(variables, frame, clicks, clicked=True)
-        options = [[self._candidate(*pair, shape)] for pair in zip(lanes, clicks, strict=True)]
+        options = [[self._candidate(*pair, frame)] for pair in zip(lanes, clicks, strict=True)]
         _, cell_of = group_cells([own for (own,) in options if not own.fault], shape)
         finders, rivals = collections.Counter(cell_of.values()), {}
         for index, (own,) in enumerate(options):
@@ -238,8 +260,9 @@ class RegionMethod:
         seeds = np.array([seed for seed, _ in rivals.values()]).reshape(-1, 2)
         lanes = self._run(variables, frame, seeds, clicked=False)
         for (index, (_, odds)), lane in zip(rivals.items(), lanes, strict=True):
-            found = self._candidate(lane, clicks[index], shape)
+            found = self._candidate(lane, clicks[index], frame)
             options[index].append(dataclasses.replace(found, odds=found.odds * odds))
+        self._add_neighbours(options, clicks, shape)
         return options
 
 

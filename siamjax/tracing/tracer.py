@@ -120,7 +120,7 @@ class Tracer:
             points = points.clip(0, np.array(labels.shape[1:]) - 1)
             frame = scale_frame(frames[index], self.percentiles)
             options = self.method.candidates(self.variables, frame, points)
-            found = resolve(options, labels[index], min_confidence=self.min_confidence)
+            found = resolve(options, points, labels[index], min_confidence=self.min_confidence)
             traces.update(zip(own, found, strict=True))
         shape = (*stack.sizes.values(), *labels.shape[1:])
         return labels.reshape(shape), [traces[row] for row in range(len(clicks))]

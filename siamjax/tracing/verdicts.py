@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 # A second click on a cell counts as this likely, against a click meant for the neighbour.
 _DOUBLE_CLICK = 0.02
+_LONGEST_CHAIN = 4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -88,17 +89,31 @@ def _assign(odds: list[dict[int, float]], cells: int) -> list[int]:
     return list(min_weight_full_bipartite_matching(graph)[1])
 
 
-def _sureness(cell: int, odds: dict[int, float], holders: dict[int, dict[int, float]]) -> float:
-    """The chance that a click means `cell`, and not a free one or one that it could swap for."""
-    total = 0.0
-    for other, value in odds.items():
-        theirs = holders.get(other)
-        total += value * (1 if theirs is None else theirs.get(cell, 0) / theirs[other])
-    return odds[cell] / total
+def _sureness(cell: int, holders: dict[int, dict[int, float]]) -> float:
+    """The chance that the click which holds `cell` means it.
+
+    It might mean another, whose own click means a third, and so on, until the chain comes to a
+    free cell or back to this one. `holders` has the odds of each held cell's click.
+    """
+
+    def chains(path: list[int]) -> float:
+        odds, total = holders[path[-1]], 0.0
+        for other, value in odds.items():
+            if other not in holders or other == cell != path[-1]:
+                total += value
+            elif other not in path and len(path) < _LONGEST_CHAIN:
+                total += value * chains([*path, other])
+        return total / odds[path[-1]]
+
+    return 1 / (1 + chains([cell]))
 
 
 def resolve(
-    options: Sequence[Sequence[Candidate]], labels: np.ndarray, *, min_confidence: float
+    options: Sequence[Sequence[Candidate]],
+    clicks: np.ndarray,
+    labels: np.ndarray,
+    *,
+    min_confidence: float,
 ) -> list[Trace]:
     """Each click's trace. The cell of click `i` is filled with `i + 1` in the blank `labels`.
 
@@ -106,7 +121,10 @@ def resolve(
     """
     shape = labels.shape
     cells, cell_of = group_cells([c for found in options for c in found if not c.fault], shape)
-    odds = [{cell_of[c]: c.odds for c in reversed(found) if not c.fault} for found in options]
+    odds = [
+        {cell_of[c]: c.odds for c in sorted(found, key=lambda c: c.odds) if not c.fault}
+        for found in options
+    ]
     chosen = _assign(odds, len(cells))
 
     strongest = np.zeros(shape, np.float32)
@@ -116,6 +134,13 @@ def resolve(
             labels[box][claim > strongest[box]] = click + 1
             strongest[box] = np.maximum(strongest[box], claim)
 
+    # Two clicks far apart on one cell may well mean two cells that were seen as one.
+    places, contested = dict(zip(chosen, clicks, strict=True)), set()
+    for click, own, (first, *_) in zip(clicks, chosen, options, strict=True):
+        if own >= len(cells) and (cell := cell_of.get(first, -1)) in places:
+            apart = np.hypot(*(click - places[cell])) > min(first.claim.shape) / 4
+            contested |= {cell} if apart else set()
+
     traces, holders = [], dict(zip(chosen, odds, strict=True))
     for click, cell in enumerate(chosen):
         if cell >= len(cells):
@@ -124,7 +149,7 @@ def resolve(
             continue
         found = cells[cell]
         area = np.count_nonzero(labels[found.box] == click + 1)
-        side = _sureness(cell, odds[click], holders)
+        side = _sureness(cell, holders) * (0.5 if cell in contested else 1)
         confidence = float(found.confidence * side * area / np.count_nonzero(found.claim))
         status = "ok" if confidence >= min_confidence else "uncertain"
         traces.append(Trace(status, confidence, click + 1, int(area), found.outline[:, ::-1]))
