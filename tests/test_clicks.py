@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import roifile
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
@@ -221,3 +222,61 @@ def test_clicks_reach_from_edge_to_edge():
 def test_clicks_that_miss_the_image(click, message):
     with pytest.raises(InputError, match=rf"c\.csv, row 7: .*{message}"):
         require_inside([Click(2, 1, 1, 0), click], (3, 40, 60), table="c.csv", image="a.tif")
+
+
+def test_axes_override_those_of_the_file(tmp_path):
+    images = tiff(tmp_path, (4, 3, 8, 8), imagej=True, metadata={"axes": "ZCYX"})
+    table = tmp_path / "clicks.csv"
+    table.write_text(" ,X,Y,Slice,Frame\n1,5,6,2,3\n")
+    assert read_clicks(table, images, axes="tzyx")[images[0]] == [Click(2, 5, 6, 7)]
+    with pytest.raises(InputError, match="axes 'TYX' do not fit"):
+        read_clicks(table, images, axes="TYX")
+
+
+def points(*places, planes=None, kind=roifile.ROI_TYPE.POINT, **position):
+    roi = roifile.ImagejRoi.frompoints(places, name=f"at {places[0][0]}", **position)
+    roi.roitype = kind
+    if planes:
+        roi.counters, roi.counter_positions = np.zeros(len(places), np.uint8), np.array(planes)
+    return roi
+
+
+def test_points_of_a_hyperstack(tmp_path):
+    images = tiff(tmp_path, (4, 3, 2, 9, 9), imagej=True, metadata={"axes": "TZCYX"})
+    outline = points((0, 0), (4, 0), (4, 4), kind=roifile.ROI_TYPE.POLYGON)
+    rois = [points((1.5, 2.25), (3, 4), planes=[12, 19]), outline, points((5, 6), z=1, t=2)]
+    roifile.roiwrite(tmp_path / "a.zip", rois)
+    expected = [Click(1, 1.5, 2.25, 5), Click(2, 3, 4, 9), Click(3, 5, 6, 7)]
+    assert read_clicks(tmp_path / "a.zip", images) == {images[0]: expected}
+
+
+def test_points_on_frames_that_imagej_shows_as_channels(tmp_path):
+    images = tiff(tmp_path, (3, 9, 9), imagej=True)
+    points((1, 2), planes=[3]).tofile(tmp_path / "a.roi")
+    for axes, frame in (("", 0), ("TYX", 2)):
+        assert read_clicks(tmp_path / "a.roi", images, axes=axes)[images[0]] == [(1, 1, 2, frame)]
+
+
+@pytest.mark.parametrize(
+    ("roi", "count", "message"),
+    [
+        (points((1, 2)), 1, "ROI 'at 1', point 1 has no position"),
+        (points((1, 2), (3, 4), planes=[1, 6]), 1, "point 2 lies at position 6.*only 5"),
+        (points((1, 2), (70, 4), position=0), 1, "point 2: .*outside.*delete the point"),
+        (points((1, 2), (3, 4), kind=roifile.ROI_TYPE.POLYLINE), 1, "holds no points"),
+        (points((1, 2), position=0), 2, "which of the 2 images"),
+    ],
+)
+def test_points_that_do_not_fit(tmp_path, roi, count, message):
+    images, path = tiff(tmp_path, (5, 40, 60)), tmp_path / "a.roi"
+    roi.tofile(path)
+    with pytest.raises(InputError, match=rf"a\.roi.*{message}"):
+        clicks = read_clicks(path, images * count)[images[0]]
+        require_inside(clicks, (5, 40, 60), table=str(path), image="a.tif")
+
+
+def test_real_points(real_data, tmp_path):
+    images = tiff(tmp_path)
+    assert read_clicks(real_data / "formats/point.roi", images)[images[0]] == [(1, 68, 77.25, 0)]
+    clicks = read_clicks(real_data / "formats/multipoint.roi", images)[images[0]]
+    assert clicks[1] == pytest.approx((2, 139.3333, 59.3333, 0))

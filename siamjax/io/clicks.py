@@ -1,4 +1,4 @@
-"""Click tables from spreadsheets, Fiji and napari, as positions in the images that they name."""
+"""Clicks from spreadsheets, Fiji and napari, as positions in the images that they name."""
 
 import re
 import unicodedata
@@ -7,18 +7,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import tifffile
 
 from siamjax.errors import InputError
-from siamjax.io.click_table import Column, Row, Table, read_table, row_error, unit_name
-from siamjax.io.layouts import SUFFIXES, TIFF
+from siamjax.io.calibration import microns
+from siamjax.io.click_table import Column, Row, Table, read_table, row_error
+from siamjax.io.layouts import PICTURES, SUFFIXES
+from siamjax.io.point_rois import read_points
+from siamjax.io.read import open_image, read_stack
+from siamjax.io.stack import as_stack
 
 
 class Click(NamedTuple):
     """One click, in pixels whose centres lie at whole numbers.
 
     Attributes:
-        row: Its line in the table's file, from 1.
+        row: Its line in the table's file, or its number among the points of an ROI file; from 1.
         frame: From 0; None if the table has no such column.
     """
 
@@ -36,34 +39,15 @@ class _Geometry(NamedTuple):
     pixel: tuple[float, float] = (1, 1)
 
 
-def _calibration(tiff: tifffile.TiffFile) -> tuple[str, tuple[float, float]]:
-    """The unit and pixel size that Fiji would measure in."""
-    if tiff.is_ome:
-        attributes = dict(re.findall(r'PhysicalSize(\w+)="([^"]*)"', tiff.ome_metadata or ""))
-        if width := attributes.get("X"):
-            pixel = float(width), float(attributes.get("Y", width))
-            return attributes.get("XUnit", "µm"), pixel
-    page = tiff.pages.first
-    across, down = page.resolution
-    unit = str((tiff.imagej_metadata or {}).get("unit", "")).replace("\\u00B5", "µ")
-    if not unit and (page.resolutionunit, across) != (2, 72):  # 72 dpi is only a default.
-        unit = {2: "inch", 3: "cm"}.get(page.resolutionunit, "")
-    return (unit, (1 / across, 1 / down)) if unit and across and down else ("", (1, 1))
-
-
-def _geometry(image: Path) -> _Geometry:
-    """What a file's metadata says, without reading its pixels."""
-    if image.suffix.lower() not in TIFF:
+def _geometry(image: Path, axes: str) -> _Geometry:
+    if image.suffix.lower() in PICTURES:  # They have no frames and no calibration.
         return _Geometry({})
-    try:
-        with tifffile.TiffFile(image) as tiff:
-            series, (unit, pixel) = tiff.series[0], _calibration(tiff)
-            sizes = dict(zip(series.axes.replace("QQ", "TZ", 1), series.shape, strict=True))
-    except Exception as error:  # A damaged file fails in many ways.
-        raise InputError(
-            f"{image} cannot be read as an image ({error}). Save it again as TIFF or PNG."
-        ) from error
-    return _Geometry(sizes, unit_name(unit), pixel)
+    array, stored, scale = open_image(image)
+    axes = as_stack(array, axes, name=str(image)).axes if axes else stored
+    sizes, per_unit = dict(zip(axes, array.shape, strict=True)), microns(1, scale.unit)
+    if not (scale.width and scale.height and per_unit):
+        return _Geometry(sizes)
+    return _Geometry(sizes, scale.unit, (scale.width / per_unit, scale.height / per_unit))
 
 
 def _parts(name: str) -> tuple[str, ...]:
@@ -178,12 +162,14 @@ def _index(table: Table, row: Row, column: Column, first: int) -> int:
     return int(value) - first
 
 
-def _frames(table: Table, rows: list[Row], image: Path, first: dict[str, int]) -> list[int | None]:
+def _frames(
+    table: Table, rows: list[Row], image: Path, axes: str, first: dict[str, int]
+) -> list[int | None]:
     """Each row's frame. Several columns address a hyperstack, whose frames count in file order."""
     indices = [{n: _index(table, r, c, first[n]) for n, c in table.frames.items()} for r in rows]
     if len(table.frames) < 2:
         return [next(iter(index.values()), None) for index in indices]
-    sizes = {a: n for a, n in _geometry(image).sizes.items() if a not in "YXS"}
+    sizes = {a: n for a, n in _geometry(image, axes).sizes.items() if a not in "YXS"}
     along = [axis for axis in sizes if axis != "C"]
     if "frame" not in table.frames:  # napari's axes are the file's.
         names = dict(zip(sizes, table.frames, strict=True)) if len(sizes) == len(first) else None
@@ -216,14 +202,14 @@ def _frames(table: Table, rows: list[Row], image: Path, first: dict[str, int]) -
     return frames
 
 
-def _in_pixels(table: Table, rows: list[Row], image: Path) -> list[list[float]]:
+def _in_pixels(table: Table, rows: list[Row], image: Path, axes: str) -> list[list[float]]:
     """Each row's (x, y), converted where the header names the unit of the image's calibration."""
     columns = table.x, table.y
     points = np.array([[table.number(row, column) for column in columns] for row in rows])
     pixels = ("px", "") if table.fiji == "no" else ("px",)
     if all(column.unit in pixels for column in columns):
         return points.tolist()
-    sizes, unit, pixel = _geometry(image)
+    sizes, unit, pixel = _geometry(image, axes)
     calibrated = unit not in ("", "px") and pixel != (1, 1)
     # Coordinates beyond the image's extent in its own unit can only be pixels.
     if calibrated and not any(column.unit for column in columns):
@@ -248,16 +234,29 @@ def _in_pixels(table: Table, rows: list[Row], image: Path) -> list[list[float]]:
     return points.tolist()
 
 
-def read_clicks(table: Path, images: Sequence[Path]) -> dict[Path, list[Click]]:
+def click_word(table: str | Path) -> str:
+    """What `Click.row` counts in this file: "point" in ImageJ's ROIs, and otherwise "row"."""
+    return "point" if Path(table).suffix.lower() in (".roi", ".zip") else "row"
+
+
+def read_clicks(table: Path, images: Sequence[Path], *, axes: str = "") -> dict[Path, list[Click]]:
     """The clicks of each image that has any, in the order of `images` and then of the rows.
 
-    Positions are not yet checked against the images: `require_inside` does that.
+    `axes` overrides those of the images. Positions are checked later, by `require_inside`.
     """
+    if click_word(table) == "point":
+        if len(images) > 1:
+            raise InputError(
+                f"{table} does not say which of the {len(images)} images its points are on. "
+                "Give one image, or a table with the columns image, x and y."
+            )
+        points = read_points(table, read_stack(images[0], axes=axes))
+        return {images[0]: [Click(row, *point) for row, point in enumerate(points, 1)]}
     content = read_table(table)
     first = _first_frames(content)
     clicks = {}
     for image, rows in _rows_by_image(content, images).items():
-        places = _in_pixels(content, rows, image), _frames(content, rows, image, first)
+        places = _in_pixels(content, rows, image, axes), _frames(content, rows, image, axes, first)
         clicks[image] = [
             Click(row.line, x, y, frame) for row, (x, y), frame in zip(rows, *places, strict=True)
         ]
@@ -273,29 +272,23 @@ def require_inside(
     def fits(x: float, y: float) -> bool:
         return -0.5 <= x <= width and -0.5 <= y <= height  # Fiji counts from the corner.
 
+    word = click_word(table)
     for row, x, y, frame in clicks:
+        mend = f"Correct it, or delete the {word}."
         if not fits(x, y):
-            mend = (
-                "All its clicks would fit with x and y swapped: x runs to the right, y down."
-                if all(fits(click.y, click.x) for click in clicks)
-                else "Correct it, or delete the row."
-            )
-            raise row_error(
-                table,
-                row,
+            if word == "row" and all(fits(click.y, click.x) for click in clicks):
+                mend = "All its clicks would fit with x and y swapped: x runs to the right, y down."
+            problem = (
                 f"the click at x={x:g}, y={y:g} is outside {image}, which is {width} pixels wide "
-                f"and {height} high. {mend}",
+                f"and {height} high."
             )
-        if frame is None and count > 1:
-            raise row_error(
-                table,
-                row,
-                f"the click has no frame, but {image} has {count}. Add a column frame, from 0.",
+        elif frame is None and count > 1:
+            problem = f"the click has no frame, but {image} has {count}."
+            mend = "Add a column frame, from 0."
+        elif frame is not None and not 0 <= frame < count:
+            problem = (
+                f"frame {frame}, counted from 0, is not in {image}, whose last is {count - 1}."
             )
-        if frame is not None and not 0 <= frame < count:
-            raise row_error(
-                table,
-                row,
-                f"frame {frame}, counted from 0, is not in {image}, whose last is {count - 1}. "
-                "Correct it, or delete the row.",
-            )
+        else:
+            continue
+        raise InputError(f"{table}, {word} {row}: {problem} {mend}")

@@ -1,0 +1,1 @@
+"""Label images as tables, outlines and pictures that other programs read."""
