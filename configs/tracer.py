@@ -28,11 +28,12 @@ def get_config() -> ConfigDict:
         elastic_share=0.7,
         sigma=(8, 16),
         strength=(1.0, 4.0),
-        gamma=0.5,
+        gamma=1.0,
         noise=0.02,
         blur=1.0,
+        shading=2.0,
     )
-    config.region.neighbours = 0.35
+    config.region.neighbours = 0.2
     config.optimizer.update(
         name="muon", learning_rate=0.01, weight_decay=0.1, schedule="linear", warmup=0.03
     )

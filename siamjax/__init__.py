@@ -3,10 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from siamjax.errors import InputError
+from siamjax.errors import InputError, SomeFailedError
 
 if TYPE_CHECKING:
     from siamjax.api.evaluation import evaluate
+    from siamjax.api.inspection import inspect
     from siamjax.api.loading import load
     from siamjax.api.prediction import predict
     from siamjax.api.tracing import trace
@@ -14,11 +15,22 @@ if TYPE_CHECKING:
     from siamjax.config import load_config
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "evaluate", "load", "load_config", "predict", "trace", "train"]
+__all__ = [
+    "InputError",
+    "SomeFailedError",
+    "evaluate",
+    "inspect",
+    "load",
+    "load_config",
+    "predict",
+    "trace",
+    "train",
+]
 
 # Imported on first use, so that `--help` and `evaluate` never load JAX.
 _HOMES = {
     "evaluate": "api.evaluation",
+    "inspect": "api.inspection",
     "load": "api.loading",
     "load_config": "config",
     "predict": "api.prediction",

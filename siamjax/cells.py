@@ -1,16 +1,15 @@
 """From images and masks to what a tracer learns from: single cells, their scale, and clicks."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from siamjax.dataset import common_channels, fingerprint, split_frames
+from siamjax.collection import Collection, fingerprint, split_frames
 from siamjax.errors import InputError
 from siamjax.geometry import centre_and_radius, outline_of
-from siamjax.io.stack import Stack
 from siamjax.labels import label_values, separate_cells
 
 _FEWEST_PIXELS = 4
@@ -75,47 +74,52 @@ def find_cells(ids: np.ndarray, frame: int = 0) -> list[Cell]:
     return cells
 
 
-def _without_specks(ids: np.ndarray) -> np.ndarray:
+def cell_ids(source: Collection, index: int, ignore: int | None) -> np.ndarray:
+    """A frame's labelled cells, numbered, without specks."""
+    ids = separate_cells(source.masks[index], ignore)
     areas = np.bincount(ids.ravel())
     typical = np.median(areas[ids[ids > 0]]) if len(areas) > 1 else 0
     return np.where(areas[ids] >= max(_FEWEST_PIXELS, _SPECK * typical), ids, 0)
 
 
+def labelled_frames(source: Collection, ignore: int | None) -> Iterator[tuple[int, np.ndarray]]:
+    """The index and the `cell_ids` of each frame that has a cell. Without any it is an error."""
+    found = False
+    for index, name in source.names.items():
+        label_values(source.masks[index][None], name, ignore)
+        if (ids := cell_ids(source, index, ignore)).any():
+            found = True
+            yield index, ids
+    if not found:
+        first, *rest = dict.fromkeys(source.names.values())
+        others = f" or in the {len(rest)} other mask(s)" if rest else ""
+        raise InputError(
+            f"There is no cell in {first}{others}. Fill at least one cell of "
+            f"{_FEWEST_PIXELS} pixels or more, and leave the rest 0."
+        )
+
+
 def build_cells(
-    pairs: Sequence[tuple[Stack, Stack | None]],
+    source: Collection,
     *,
     val_frames: tuple[int, ...] | None = None,
     val_stride: int = 10,
     ignore_label: int | None = None,
 ) -> CellDataset:
     """Prepare image stacks and their instance or binary masks."""
-    masks = [label for _, label in pairs if label]
-    channels = common_channels([image for image, label in pairs if label])
-    frames, ids, count = {}, {}, 0
-    for image, label in pairs:
-        if label:
-            label_values(label, ignore_label)
-            for index, mask in enumerate(label.frames[..., 0]):
-                if (found := _without_specks(separate_cells(mask, ignore_label))).any():
-                    frames[count + index], ids[count + index] = image.frames[index], found
-        count += len(image.frames)
-    if not ids:
-        others = f" or in the {len(masks) - 1} other mask(s)" if len(masks) > 1 else ""
-        raise InputError(
-            f"There is no cell in {masks[0].name}{others}. Fill at least one cell of "
-            f"{_FEWEST_PIXELS} pixels or more, and leave the rest 0."
-        )
-    train, validation = split_frames(list(ids), count, val_frames, val_stride)
+    ids = dict(labelled_frames(source, ignore_label))
+    frames = {index: source.pixels[index] for index in ids}
+    train, validation = split_frames(list(ids), len(source), val_frames, val_stride)
     cells = [cell for index in train for cell in find_cells(ids[index], index)]
     radii, lengths = [cell.radius for cell in cells], [len(cell.outline) for cell in cells]
     scale = CellScale(
-        channels,
+        source.channels,
         radius=float(np.median(radii)),
         largest=float(max(radii)),
         shortest=int(np.percentile(lengths, 10)),
         longest=max(lengths),
     )
-    identity = fingerprint(list(ids), (*frames.values(), *ids.values()))
+    identity = fingerprint(list(ids), frames.values(), ids.values())
     return CellDataset(frames, ids, cells, train, validation, scale, identity)
 
 

@@ -68,19 +68,26 @@ class Run:
         with replacing(self._metrics) as draft:
             draft.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
 
-    def steps(self) -> dict[str, int]:
-        """The steps of the `best` and `latest` checkpoints; empty if there are none."""
+    def rows(self) -> dict[int, dict[str, Any]]:
+        """For the step of each checkpoint, the figures that were saved with it; the best first."""
         if not self._checkpoints.is_dir():
             return {}
         try:
             with ocp.training.Checkpointer(self._checkpoints) as checkpointer:
-                ranks = {saved.step: _rank(saved.metrics) for saved in checkpointer.checkpoints}
+                rows: Any = {saved.step: saved.metrics for saved in checkpointer.checkpoints}
+            return dict(sorted(rows.items(), key=lambda item: _rank(item[1])))
         except Exception as error:  # Orbax passes on whatever its parsers raise.
             raise InputError(f"The checkpoints in {self._checkpoints} are damaged.") from error
-        return {"best": min(ranks, key=ranks.__getitem__), "latest": max(ranks)} if ranks else {}
 
-    def save(self, step: int, parts: dict[str, Any], *, loss: float) -> None:
-        """Add a checkpoint, then drop all but the latest and the one of lowest `loss`."""
+    def steps(self) -> dict[str, int]:
+        """The steps of the `best` and `latest` checkpoints; empty if there are none."""
+        ranked = list(self.rows())
+        return {"best": ranked[0], "latest": max(ranked)} if ranked else {}
+
+    def save(
+        self, step: int, parts: dict[str, Any], *, loss: float, row: dict[str, Any] | None = None
+    ) -> None:
+        """Add a checkpoint with a `row` of figures. Keep the latest and that of lowest `loss`."""
         policies = ocp.training.preservation_policies
         keep = policies.AnyPreservationPolicy(
             [policies.LatestN(1), policies.BestN(get_metric_fn=_rank, reverse=True, n=1)]
@@ -88,7 +95,9 @@ class Run:
         with ocp.training.Checkpointer(
             self._checkpoints, preservation_policy=keep, cleanup_tmp_directories=True
         ) as checkpointer:
-            checkpointer.save_checkpointables(step, parts, metrics={"loss": loss, "step": step})
+            checkpointer.save_checkpointables(
+                step, parts, metrics=(row or {}) | {"loss": loss, "step": step}
+            )
 
     def restore(self, step: int, like: dict[str, Any]) -> dict[str, Any]:
         """The parts of a checkpoint that `like` names, which also gives their shapes."""

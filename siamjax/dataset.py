@@ -1,19 +1,20 @@
-"""From images and labels to what training needs: scaled frames, classes, weights and a split."""
+"""From images and labels of classes to what training needs: scaled frames, weights and a split."""
 
 import dataclasses
-import hashlib
-import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
+from siamjax.collection import Collection, fingerprint, split_frames
 from siamjax.errors import InputError
-from siamjax.io.names import follows
-from siamjax.io.stack import Stack
-from siamjax.labels import boundary_weights, class_values, foreground_is_membrane
-from siamjax.scaling import require_finite, scale_frame
+from siamjax.io.layouts import OUTLINES
+from siamjax.labels import MAX_CLASSES, boundary_weights, foreground_is_membrane, label_values
+from siamjax.scaling import scale_frame
+from siamjax.streams import OnDemand
 
-log = logging.getLogger(__name__)
+BACKGROUND, RIM, CORE = OBJECT_CLASSES = 0, 1, 2  # What a model of objects tells apart
+_MOST_JUDGED = 32  # Frames that decide which value marks the membranes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,21 +26,49 @@ class Meaning:
         values: The label value of each class, rising.
         membrane: The value that marks membranes, or None if the labels are no boundary map.
         paired: Whether any training frame had a predecessor.
+        diameter: That of a typical training object in pixels, or None if the labels are classes.
+        binning: The network sees the mean of this many pixels each way.
+        stem: The network's, if the objects' size changed that of the config.
     """
 
     channels: int
     values: tuple[int, ...]
     membrane: int | None
     paired: bool
+    diameter: float | None = None
+    binning: int = 1
+    stem: int | None = None
+
+    @property
+    def has_objects(self) -> bool:
+        """Whether the model finds objects, by their rims or by the membranes between them."""
+        return self.diameter is not None or self.membrane is not None
+
+    @property
+    def maps(self) -> int:
+        """The number of probability maps that users get."""
+        return 1 if self.diameter or len(self.values) == 2 else len(self.values)
+
+    def shown(self, probabilities: np.ndarray) -> np.ndarray:
+        """Those maps, from the probabilities of all classes."""
+        return 1 - probabilities[..., :1] if self.diameter else probabilities[..., -self.maps :]
+
+    def inside_and_core(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities of lying in an object and in its core, from those of all classes."""
+        if self.membrane is None:
+            return 1 - probabilities[..., BACKGROUND], probabilities[..., CORE]
+        inside = 1 - probabilities[..., self.values.index(self.membrane)]
+        return inside, inside
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """One entry per frame in each list; frames may differ in size."""
+    """One entry per frame in each list, made from the files on demand. Sizes may differ."""
 
-    frames: list[np.ndarray]  # (height, width, channels), scaled
-    labels: list[np.ndarray]  # Class indices
-    weights: list[np.ndarray]  # 0 where the label is unknown
+    source: Collection
+    frames: Sequence[np.ndarray]  # (height, width, channels), scaled and binned
+    labels: Sequence[np.ndarray]  # Class indices, or the ids of objects
+    weights: Sequence[np.ndarray]  # 0 where the label is unknown
     previous: list[int]
     train: tuple[int, ...]
     validation: tuple[int, ...]
@@ -47,66 +76,30 @@ class Dataset:
     fingerprint: str
 
 
-def _link(stacks: Sequence[Stack], *, sequence: bool) -> list[int]:
-    previous: list[int] = []
-    for index, stack in enumerate(stacks):
-        start = len(previous)
-        previous += (stack.predecessors() + start).tolist()
-        if sequence and index and continues(stacks[index - 1], stack):
-            previous[start] = start - 1
-    return previous
-
-
-def continues(before: Stack, after: Stack) -> bool:
-    """Whether one file of a numbered series carries on directly from another."""
-    if not follows(before.name, after.name):
-        return False
-    if before.frames.shape[1:] != after.frames.shape[1:]:
-        raise InputError(
-            f"{before.name} and {after.name} differ in size, so they are no sequence. "
-            "Leave out --sequence."
-        )
-    return True
-
-
-def common_channels(stacks: Sequence[Stack]) -> int:
-    """The training images' number of channels, once it is sure that all are usable."""
-    channels = int(stacks[0].frames.shape[-1])
-    for stack in stacks:
-        require_finite(stack)
-        if stack.frames.shape[-1] != channels or min(stack.frames.shape[1:3]) < 2:
+def _survey(source: Collection, ignore: int | None) -> tuple[tuple[int, ...], list[int]]:
+    """The label values in rising order, so that a value's place is its class; labelled frames."""
+    values: set[int] = set()
+    labelled = []
+    for index, name in source.names.items():
+        if Path(name).suffix.lower() in OUTLINES:
             raise InputError(
-                f"{stack.describe()}. Each training image needs the first one's {channels} "
-                "channel(s), and sides of 2 pixels or more. See --axes and --channel."
+                f"{name} holds outlines of objects, but this config learns classes. Train with "
+                "--config=cells or --config=tracer, or give the labels as an image."
             )
-    return channels
-
-
-def fingerprint(facts: object, arrays: Iterable[np.ndarray]) -> str:
-    """Tells this data from any other, wherever its files lie."""
-    digest = hashlib.sha256(repr(facts).encode())
-    for array in arrays:
-        digest.update(array.astype("<f4").tobytes())
-    return digest.hexdigest()
-
-
-def split_frames(
-    labelled: list[int], count: int, chosen: tuple[int, ...] | None, stride: int
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The training and the validation frames among the labelled ones of `count`."""
-    if chosen is None:
-        chosen = tuple(labelled[::stride]) if len(labelled) >= stride else ()
-    if unusable := sorted(set(chosen) - set(labelled)):
+        found = label_values(source.masks[index][None], name, ignore)
+        values |= found
+        labelled += [index] * bool(found)
+        if len(values) > MAX_CLASSES:
+            raise InputError(
+                f"{name} brings the labels to {len(values)} different values, but at most "
+                f"{MAX_CLASSES} classes are allowed. For one value per object, use --config=cells."
+            )
+    if len(values) < 2:
         raise InputError(
-            f"config.data.val_frames names {unusable}, but only labelled frames can validate. "
-            f"There are {count} frames, counted from 0, and {len(labelled)} have labels."
+            f"The labels ({next(iter(source.names.values()))}) hold only the values "
+            f"{sorted(values)}. Mark at least two classes."
         )
-    train = tuple(sorted(set(labelled) - set(chosen)))
-    if not train:
-        raise InputError(
-            "config.data.val_frames holds out every labelled frame. Leave some to train on."
-        )
-    return train, tuple(sorted(set(chosen)))
+    return tuple(sorted(values)), labelled
 
 
 def _membrane_value(masks: list[np.ndarray], values: tuple[int, ...], stated: int | None) -> int:
@@ -123,9 +116,9 @@ def _membrane_value(masks: list[np.ndarray], values: tuple[int, ...], stated: in
 
 
 def build_dataset(
-    pairs: Sequence[tuple[Stack, Stack | None]],
+    source: Collection,
     *,
-    sequence: bool = False,
+    previous: list[int],
     percentiles: tuple[float, float] = (0, 100),
     val_frames: tuple[int, ...] | None = None,
     val_stride: int = 10,
@@ -138,43 +131,43 @@ def build_dataset(
     edge_weight: float = 1.0,
 ) -> Dataset:
     """Prepare image stacks and their labels. docs/config.md explains the options."""
-    stacks = [image for image, _ in pairs]
-    channels = common_channels(stacks)
-    values = class_values([label for _, label in pairs if label], ignore_label)
+    values, labelled = _survey(source, ignore_label)
     if class_weights and len(class_weights) != len(values):
         raise InputError(
             f"config.loss.class_weights has {len(class_weights)} values, but the labels have "
             f"{len(values)} classes: {list(values)}. Give one weight for each, in that order."
         )
-    frames = [scale_frame(frame, percentiles) for stack in stacks for frame in stack.frames]
-    masks = [
-        mask[..., 0]
-        for image, label in pairs
-        for mask in (label.frames if label else np.full((*image.frames.shape[:3], 1), np.nan, "f2"))
-    ]
-    known = [np.isin(mask, values) for mask in masks]
-    labelled = [index for index, mask in enumerate(known) if mask.any()]
-    train, validation = split_frames(labelled, len(frames), val_frames, val_stride)
-
+    count = len(source)
+    train, validation = split_frames(labelled, count, val_frames, val_stride)
     per_class = np.array(class_weights or [1] * len(values), np.float32)
     membrane = None
     if boundaries or membrane_label is not None:
-        membrane = _membrane_value([masks[index] for index in train], values, membrane_label)
+        judged = [source.masks[index] for index in train[:: len(train) // _MOST_JUDGED + 1]]
+        membrane = _membrane_value(judged, values, membrane_label)
         per_class[values.index(membrane)] *= membrane_weight
-    labels, weights = [], []
-    for mask, usable in zip(masks, known, strict=True):
-        labels.append((np.searchsorted(values, mask) * usable).astype(np.uint8))
-        weights.append(per_class[labels[-1]] * usable)
+
+    def known(index: int) -> np.ndarray:
+        if index not in source.names:
+            return np.zeros(source.sizes[index], bool)
+        return np.isin(source.masks[index], values)
+
+    def classes(index: int) -> np.ndarray:
+        usable = known(index)
+        found = np.searchsorted(values, source.masks[index]) if index in source.names else 0
+        return (found * usable).astype(np.uint8)
+
+    def weigh(index: int) -> np.ndarray:
+        usable = known(index)
+        weights = per_class[labels[index]] * usable
         if membrane is not None:
-            weights[-1] *= boundary_weights(
-                mask == membrane,
-                usable & (mask != membrane),
-                ridge_weight=ridge_weight,
-                edge_weight=edge_weight,
+            on = usable & (labels[index] == values.index(membrane))
+            weights *= boundary_weights(
+                on, usable & ~on, ridge_weight=ridge_weight, edge_weight=edge_weight
             )
-    previous = _link(stacks, sequence=sequence)
-    paired = any(previous[index] != index for index in train)
-    meaning = Meaning(channels, values, membrane, paired)
-    arrays = (*(frame for stack in stacks for frame in stack.frames), *labels, *known)
-    identity = fingerprint((previous, values), arrays)
-    return Dataset(frames, labels, weights, previous, train, validation, meaning, identity)
+        return np.asarray(weights)
+
+    frames = OnDemand(count, lambda index: scale_frame(source.pixels[index], percentiles))
+    labels, weights = OnDemand(count, classes), OnDemand(count, weigh)
+    meaning = Meaning(source.channels, values, membrane, any(previous[n] != n for n in train))
+    identity = fingerprint((previous, values), source.pixels, labels, map(known, range(count)))
+    return Dataset(source, frames, labels, weights, previous, train, validation, meaning, identity)

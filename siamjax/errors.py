@@ -1,5 +1,8 @@
 """The errors that a user can mend. The command line prints them without a traceback."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 
 class InputError(ValueError):
     """A file, array, flag or setting is wrong; the message names it and the mend."""
@@ -7,3 +10,11 @@ class InputError(ValueError):
 
 class DivergedError(InputError):
     """Training produced a loss or weights that are not finite."""
+
+
+class SomeFailedError(InputError):
+    """Some files of a folder could not be used. `written` lists the results of the others."""
+
+    def __init__(self, message: str, written: Sequence[Path] = ()) -> None:
+        super().__init__(message)
+        self.written = list(written)

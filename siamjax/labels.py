@@ -7,46 +7,52 @@ from scipy import ndimage
 from skimage import measure
 
 from siamjax.errors import InputError
-from siamjax.io.stack import Stack
 
 MAX_CLASSES = 32
 
 
-def label_values(stack: Stack, ignore: int | None = None) -> set[int]:
-    """The values in a stack of labels. Refuses a grey picture, whose levels are no labels."""
-    frames, found = stack.frames, np.unique(stack.frames)
+def _are_instances(frames: np.ndarray) -> bool:
+    """Whether each value lies in about one place. A picture's greys recur all over it."""
+    ids = pieces = seams = area = 0
+    for frame in frames:
+        grey = (frame > 0) & (frame < frame.max())
+        framed = np.pad(frame, 1)
+        left, up = framed[1:-1, :-2], framed[:-2, 1:-1]
+        before = (left, up, framed[:-2, :-2], framed[:-2, 2:])
+        firsts = frame[np.all([frame != other for other in before], axis=0) & grey]
+        ids, pieces = ids + np.unique(firsts).size, pieces + firsts.size
+        seams += sum(int((grey & (other > 0) & (other != frame)).sum()) for other in (left, up))
+        area += int(grey.sum())
+    # 16-bit greys seldom recur, but nearly every pixel differs from both of these neighbours.
+    return pieces == ids > 0 or (0 < pieces <= 4 * ids and seams <= 1.5 * area)
+
+
+def _fills_areas(frames: np.ndarray, low: int, high: int) -> bool:
+    """Labels do. The greys of a smoothed mask change from one pixel to the next."""
+    here, below, right = frames[:, :-1, :-1], frames[:, 1:, :-1], frames[:, :-1, 1:]
+    grey = (here > low) & (here < high)
+    return bool(np.count_nonzero(grey & (here == below) & (here == right)) >= 0.4 * grey.sum())
+
+
+def label_values(
+    frames: np.ndarray, name: str, ignore: int | None = None, *, expect_ids: bool = False
+) -> set[int]:
+    """The values in `(frames, height, width)`. Refuses a grey picture, whose levels are none."""
+    found, areas = np.unique(frames, return_counts=True)
     if (found % 1 != 0).any():
-        raise InputError(f"{stack.name} holds fractions, but labels must be whole numbers.")
+        raise InputError(f"{name} holds fractions, but labels must be whole numbers.")
     values = set(map(int, found)) - {ignore}
-    if len(values) > MAX_CLASSES or (len(values) > 3 and max(values) - min(values) >= 100):
-        # Labels fill areas. The greys of a smoothed mask change from one pixel to the next.
-        here, below, right = frames[:, :-1, :-1], frames[:, 1:, :-1], frames[:, :-1, 1:]
-        grey = (here > min(values)) & (here < max(values))
-        if np.count_nonzero(grey & (here == below) & (here == right)) < 0.4 * grey.sum():
+    many = len(values) > MAX_CLASSES or (len(values) > 3 and max(values) - min(values) >= 100)
+    if many and not _fills_areas(frames, min(values), max(values)):
+        # A plainly shaped mask, once smoothed, shows only in the plateau of its highest value.
+        plateau = not expect_ids and 20 * areas[-1] > areas[1:].sum()
+        if plateau or not _are_instances(frames):
             raise InputError(
-                f"{stack.name} looks like a grey picture, not like labels: is it an image, a "
+                f"{name} looks like a grey picture, not like labels: is it an image, a "
                 "smoothed mask or a JPEG? Save labels as TIFF or PNG with one value per class, "
                 "and probabilities as a float TIFF from 0 to 1."
             )
     return values
-
-
-def class_values(stacks: Sequence[Stack], ignore: int | None) -> tuple[int, ...]:
-    """The label values in rising order; a value's place is its class index."""
-    values: set[int] = set()
-    for stack in stacks:
-        values |= label_values(stack, ignore)
-        if len(values) > MAX_CLASSES:
-            raise InputError(
-                f"{stack.name} brings the labels to {len(values)} different values, but at most "
-                f"{MAX_CLASSES} classes are allowed. Give one value per class, not per object."
-            )
-    if len(values) < 2:
-        raise InputError(
-            f"The labels ({stacks[0].name}) hold only the values {sorted(values)}. "
-            "Mark at least two classes."
-        )
-    return tuple(sorted(values))
 
 
 def foreground_is_membrane(
@@ -93,18 +99,20 @@ def boundary_weights(
 def separate_cells(mask: np.ndarray, ignore: int | None = None) -> np.ndarray:
     """Number the cells of a 2-D instance or binary mask: the connected parts of each value.
 
-    The background is 0. In a mask of two values it is the other one, if a single piece of that
-    holds most of the image and of its border; without a 0 it is otherwise the lower.
+    The background is 0, or else a value of which a single piece holds most of the image and of
+    its border. In a mask of two values without either, it is the lower.
     """
     known = mask != ignore
-    values, background = np.unique(mask[known]), 0
+    values, areas = np.unique(mask[known], return_counts=True)
     if len(values) < 2 and known.all():
         return np.zeros(mask.shape, np.int32)
-    if len(values) == 2 and known.all():
-        pieces = measure.label(mask == values[1], connectivity=1)
+    background = values[0] if len(values) == 2 and known.all() else 0
+    if values.size and (commonest := values[areas.argmax()]) != background:
+        pieces = measure.label(mask == commonest, connectivity=1)
         largest = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
         border = np.concatenate([largest[0], largest[-1], largest[:, 0], largest[:, -1]])
-        background = values[int(largest.mean() > 0.5 and border.mean() > 0.75)]
+        if largest.mean() > 0.5 and border.mean() > 0.75:
+            background = commonest
     ids = np.where(known & (mask != background), np.searchsorted(values, mask) + 1, 0)
     # In a binary mask, a line of diagonal steps is enough to part two cells.
     return np.asarray(measure.label(ids, connectivity=1 if len(values) <= 2 else 2), np.int32)

@@ -21,7 +21,7 @@ def _save(figure: Figure, path: Path) -> None:
 
 def draw_curves(path: Path, history: Sequence[dict[str, float]]) -> None:
     """Plot the losses of a metrics log and, beside them, its other validation scores."""
-    names = [name for name in history[-1] if name not in ("step", "seconds")]
+    names = [name for name in history[-1] if name == "loss" or name.startswith("val_")]
     panels = {
         "loss": [name for name in names if name.endswith("loss")],
         "score": [name for name in names if not name.endswith("loss")],

@@ -1,38 +1,63 @@
 """Intensity scaling: the same rule for training and prediction, whatever the pixel type."""
 
+import math
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from siamjax.errors import InputError
-from siamjax.io.stack import Stack
+_MOST_SAMPLES = 2**22  # A larger frame's percentiles come from a regular sample of its pixels.
 
 
-def require_finite(stack: Stack) -> None:
-    """Refuse NaN and infinite pixels, which would spread through the network."""
-    if stack.frames.dtype.kind != "f":
-        return
-    for index, frame in enumerate(stack.frames):
-        if not np.isfinite(frame).all():
-            raise InputError(
-                f"Frame {index} of {stack.name} has NaN or infinite pixels. Replace them, for "
-                "example with the background's value."
-            )
+class Levelled(NamedTuple):
+    """`(height, width, channels)` as read, with each channel's values that become 0 and 1."""
+
+    pixels: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def scaled(self, box: Any = ...) -> np.ndarray:
+        """A part of the frame, or all of it, as the networks see it."""
+        scaled = self.pixels[box] - self.low
+        scaled /= np.where(self.high > self.low, self.high - self.low, 1)
+        # Hot pixels stay within what training has seen.
+        return np.asarray(np.clip(scaled, -1, 3, out=scaled), np.float32)
 
 
-def scale_frame(frame: np.ndarray, percentiles: tuple[float, float]) -> np.ndarray:
-    """Map two percentiles of each channel of `(height, width, channels)` to 0 and 1."""
-    scaled = np.empty(frame.shape, np.float32)
+def level(frame: np.ndarray, percentiles: tuple[float, float]) -> Levelled:
+    """Find two percentiles of each channel of `(height, width, channels)`."""
+    # The step is odd, so that it meets every kind of row and column of a sensor's pattern.
+    step = math.ceil(math.sqrt(math.prod(frame.shape[:2]) / _MOST_SAMPLES)) | 1
+    kind, bounds = np.promote_types(frame.dtype, np.float32), []
     for channel in range(frame.shape[-1]):
-        plane = frame[..., channel].astype(np.promote_types(frame.dtype, np.float32))
+        plane = frame[::step, ::step, channel].astype(kind)
         darkest, brightest = plane.min(), plane.max()
         # Blank borders, black or white, would otherwise pull a percentile to themselves.
         inner = plane[(plane > darkest) & (plane < brightest)]
         low, high = darkest, brightest
         if inner.size and percentiles != (0, 100):
-            low, high = np.percentile(inner, percentiles)
-        if low == high:
-            low, high = darkest, brightest
-        scaled[..., channel] = (plane - low) / ((high - low) or 1)
-    return np.clip(scaled, -1, 3, out=scaled)  # Hot pixels stay within what training has seen.
+            low, high = np.percentile(inner, percentiles, overwrite_input=True)
+        bounds.append((low, high) if low < high else (darkest, brightest))
+    return Levelled(frame, *np.array(bounds, kind).T)
+
+
+def scale_frame(frame: np.ndarray, percentiles: tuple[float, float]) -> np.ndarray:
+    """Map two percentiles of each channel of `(height, width, channels)` to 0 and 1."""
+    return level(frame, percentiles).scaled()
+
+
+def blank_border(frame: np.ndarray) -> list[tuple[slice, slice]]:
+    """The strips along a frame's four edges whose rows or columns each hold a single value."""
+
+    def depth(lines: np.ndarray) -> int:
+        return next((n for n, line in enumerate(lines) if (line != line[0]).any()), len(lines))
+
+    (height, width, _), turned, every = frame.shape, frame.swapaxes(0, 1), slice(None)
+    return [
+        (slice(depth(frame)), every),
+        (slice(height - depth(frame[::-1]), None), every),
+        (every, slice(depth(turned))),
+        (every, slice(width - depth(turned[::-1]), None)),
+    ]
 
 
 def bin_frame(frame: np.ndarray, factor: int) -> np.ndarray:

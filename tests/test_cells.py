@@ -9,6 +9,7 @@ from skimage import measure
 import siamjax
 from siamjax.api.plans import plan_training
 from siamjax.cells import build_cells
+from siamjax.collection import Collection
 from siamjax.io.pairs import read_pairs
 from siamjax.labels import separate_cells
 from siamjax.models import CoMBO
@@ -49,7 +50,7 @@ def test_cells_parted_by_membranes_are_not_taken_for_the_background():
 def test_specks_and_frames_without_a_cell_are_left_out():
     masks = np.stack([TWO * 0, TWO])
     masks[1, 0, 20] = 1
-    dataset = build_cells(read_pairs(masks, masks))
+    dataset = build_cells(Collection(read_pairs(masks, masks)))
     assert dataset.train == (1,)
     assert [cell.mask.sum() for cell in dataset.cells] == [36, 80]
 
@@ -57,7 +58,7 @@ def test_specks_and_frames_without_a_cell_are_left_out():
 @pytest.mark.parametrize("value", [0, 255])
 def test_a_mask_with_no_cells_is_refused(value):
     with pytest.raises(siamjax.InputError, match="no cell in the array of labels"):
-        build_cells(read_pairs(TWO, np.full_like(TWO, value)))
+        build_cells(Collection(read_pairs(TWO, np.full_like(TWO, value))))
 
 
 def test_the_combo_network_has_the_papers_parameters():

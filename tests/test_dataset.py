@@ -4,14 +4,16 @@ import tifffile
 from scipy import ndimage
 
 from siamjax import InputError
+from siamjax.collection import Collection
 from siamjax.dataset import build_dataset
 from siamjax.io.pairs import read_pairs
 from siamjax.labels import boundary_weights, foreground_is_membrane
 from siamjax.scaling import scale_frame
 
 
-def build(images, labels, **options):
-    return build_dataset(read_pairs(images, labels), **options)
+def build(images, labels, sequence=False, **options):
+    source = Collection(read_pairs(images, labels))
+    return build_dataset(source, previous=source.predecessors(sequence=sequence), **options)
 
 
 def test_either_value_may_mark_the_membranes(movie):

@@ -9,9 +9,10 @@ from PIL import Image
 from siamjax import InputError
 from siamjax.io.names import follows
 from siamjax.io.pairs import read_pairs
+from siamjax.io.rasters import write_stack
 from siamjax.io.read import list_images, read_stack
 from siamjax.io.stack import as_stack
-from siamjax.io.write import replacing, write_stack
+from siamjax.io.write import replacing
 
 FRAMES = np.random.default_rng(0).integers(0, 255, (3, 10, 12), np.uint8)
 
@@ -134,7 +135,7 @@ def test_images_and_labels_in_one_folder(tmp_path):
 )
 def test_written_stacks_read_back(tmp_path, shape, axes):
     array = np.random.default_rng(0).random(shape, np.float32)
-    write_stack(tmp_path / "a.tif", array, axes)
+    write_stack(tmp_path / "a.tif", as_stack(array, (axes + "YXC")[: array.ndim], name="a"))
     stack = read_stack(tmp_path / "a.tif")
     assert tuple(stack.sizes.values()) == shape[: len(axes)]
     np.testing.assert_array_equal(stack.frames.reshape(shape), array)

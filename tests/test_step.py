@@ -9,16 +9,16 @@ import numpy as np
 import optax
 import pytest
 from scipy.special import log_softmax
+from test_dataset import build
 
 from siamjax.augment import Augmentation
 from siamjax.checkpoints import Run
-from siamjax.dataset import build_dataset
 from siamjax.errors import DivergedError
-from siamjax.io.pairs import read_pairs
 from siamjax.models import SiamUNet
+from siamjax.training.feed import make_feed
 from siamjax.training.loop import fit
 from siamjax.training.optimizers import make_schedule
-from siamjax.training.segmentation import cross_entropy, segmentation_task, to_device
+from siamjax.training.segmentation import cross_entropy, segmentation_task
 from siamjax.training.step import Example, Task
 
 
@@ -45,7 +45,7 @@ def fit_line(folder, *, task=LINE, validate=None, **options):
         return {"val_loss": validate[step]} if validate else {}
 
     options = {"seed": 0, "steps": 6, "validate_every": 2, "batch_size": 8} | options
-    fit(task, 3.0, optax.sgd(0.05, 0.5), Run(folder), record, progress=False, **options)
+    fit(task, lambda _: 3.0, optax.sgd(0.05, 0.5), Run(folder), record, progress=False, **options)
     return Run(folder), slopes
 
 
@@ -110,14 +110,14 @@ def test_the_loss_is_weighted_and_averaged_over_the_pixels_not_ignored():
 
 def draw_examples(dataset, count, **options):
     task = segmentation_task(SiamUNet(), Augmentation(), **options)
-    data = to_device(dataset, patch_size=options.get("patch_size", 0), seed=0)
+    data = make_feed(dataset, frames=2, patch_size=options.get("patch_size", 0), seed=0)(0)
     draw = jax.jit(jax.vmap(task.draw, in_axes=(None, None, 0)))
     return draw(data, jax.random.key(0), jnp.arange(count))
 
 
 def test_each_epoch_visits_each_training_frame_once_with_its_predecessor():
     marks = np.eye(6, 8, dtype=int)[:, None].repeat(4, axis=1)  # Frame i is bright in column i.
-    dataset = build_dataset(read_pairs(marks, marks), val_frames=(0, 3))
+    dataset = build(marks, marks, val_frames=(0, 3))
     batch = draw_examples(dataset, 12)
     frames, previous = (np.argmax(x[:, 0, :, 0], axis=1).reshape(3, 4) for x in batch.inputs)
     assert np.sort(frames).tolist() == [[1, 2, 4, 5]] * 3
@@ -130,9 +130,7 @@ def test_patches_of_a_large_frame_land_on_its_few_labels():
     image = np.random.default_rng(0).integers(0, 2, (700, 900))
     labels = np.full(image.shape, 9)
     labels[600:640, 800:850] = image[600:640, 800:850]
-    batch = draw_examples(
-        build_dataset(read_pairs(image, labels), ignore_label=9), 8, patch_size=32
-    )
+    batch = draw_examples(build(image, labels, ignore_label=9), 8, patch_size=32)
     labels, weights = batch.targets
     assert (weights > 0).mean(axis=(1, 2)).min() > 0.2
     np.testing.assert_array_equal(batch.inputs[0][..., 0][weights > 0], labels[weights > 0])

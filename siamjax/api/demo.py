@@ -11,8 +11,9 @@ from siamjax.api.prediction import load, predict
 from siamjax.api.training import train
 from siamjax.config import load_config
 from siamjax.errors import InputError
+from siamjax.io.rasters import write_stack
 from siamjax.io.read import read_stack
-from siamjax.io.write import write_stack
+from siamjax.io.stack import as_stack
 from siamjax.pictures import draw_overlay
 from siamjax.scaling import scale_frame
 from siamjax.synthetic import cell_sheet
@@ -36,8 +37,8 @@ def demo(
         "unseen": cell_sheet(size=256, seed=1),
     }
     for name, (images, labels) in movies.items():
-        write_stack(data / f"{name}.tif", images, "T")
-        write_stack(data / f"{name}_labels.tif", labels, "T")
+        write_stack(data / f"{name}.tif", as_stack(images, "TYX", name=name))
+        write_stack(data / f"{name}_labels.tif", as_stack(labels, "TYX", name=name))
 
     config = load_config("membranes")
     config.model.widths = (16, 32, 48)
@@ -47,7 +48,7 @@ def demo(
 
     model = load(folder / "run")
     log.info("Restored the checkpoint of step %d.", model.step)
-    [result] = predict(model, data / "unseen.tif", folder)
+    result, *_ = predict(model, data / "unseen.tif", folder)
     scores = evaluate(result, data / "unseen_labels.tif", ["v_rand_thin", "jaccard"])
     images, labels = movies["unseen"]
     draw_overlay(

@@ -42,33 +42,8 @@ def _is_probability(stack: Stack) -> bool:
     return False
 
 
-def _are_instances(frames: np.ndarray) -> bool:
-    """Whether each value lies in about one place. A picture's greys recur all over it."""
-    ids = pieces = seams = area = 0
-    for frame in frames:
-        grey = (frame > 0) & (frame < frame.max())
-        framed = np.pad(frame, 1)
-        left, up = framed[1:-1, :-2], framed[:-2, 1:-1]
-        before = (left, up, framed[:-2, :-2], framed[:-2, 2:])
-        firsts = frame[np.all([frame != other for other in before], axis=0) & grey]
-        ids, pieces = ids + np.unique(firsts).size, pieces + firsts.size
-        seams += sum(int((grey & (other > 0) & (other != frame)).sum()) for other in (left, up))
-        area += int(grey.sum())
-    # 16-bit greys seldom recur, but nearly every pixel differs from both of these neighbours.
-    return pieces == ids > 0 or (0 < pieces <= 4 * ids and seams <= 1.5 * area)
-
-
 def _values(stack: Stack, ignore: int | None, *, expect_ids: bool) -> set[int]:
-    """As `label_values`, which would take the ids of many small objects for greys."""
-    try:
-        return label_values(stack, ignore)
-    except InputError:
-        found, areas = np.unique(stack.frames, return_counts=True)
-        # A plainly shaped mask, once smoothed, shows only in the plateau of its highest value.
-        plateau = not expect_ids and 20 * areas[-1] > areas[1:].sum()
-        if plateau or (found % 1).any() or not _are_instances(stack.frames[..., 0]):
-            raise
-        return set(map(int, found)) - {ignore}
+    return label_values(stack.frames[..., 0], stack.name, ignore, expect_ids=expect_ids)
 
 
 def _objects(stacks: list[Stack], known: list[np.ndarray], ignore: int | None) -> list[np.ndarray]:
@@ -158,9 +133,10 @@ def evaluate(
     names = _names(metrics)
     if membrane not in ("auto", "background", "foreground"):
         raise InputError(f"--membrane must be auto, background or foreground, not '{membrane}'.")
-    pairs = read_pairs(prediction, truth, axes=axes, scoring=True)
+    of_objects = bool(set(names) & set(objects.NAMES))
+    pairs = read_pairs(prediction, truth, axes=axes, scoring=True, objects=of_objects)
     truths = [true for _, true in pairs if true]
-    of_shapes = bool(set(names) & {*objects.NAMES, *surfaces.NAMES})
+    of_shapes = of_objects or bool(set(names) & set(surfaces.NAMES))
     values = {v for true in truths for v in _values(true, ignore_label, expect_ids=of_shapes)}
     if label is not None and label not in values:
         raise InputError(f"--label={label} does not occur in the truth.")
@@ -190,7 +166,7 @@ def evaluate(
             images = shapes.frame_images(truths, chosen)
         if set(names) & set(surfaces.NAMES):
             scores |= shapes.score_surfaces(images, found, positive, known, spacing)
-        if set(names) & set(objects.NAMES):
+        if of_objects:
             if label is None:
                 found, positive = (_objects(s, known, ignore_label) for s in (predictions, truths))
             scores |= shapes.score_objects(images, found, positive, known, iou)

@@ -14,6 +14,7 @@ from siamjax.dataset import Meaning
 from siamjax.errors import InputError
 from siamjax.inference.segmenter import Segmenter
 from siamjax.models import CoMBO, SiamUNet, UNet
+from siamjax.objects import Cuts
 from siamjax.tracing.region import RegionMethod
 from siamjax.tracing.tracer import Tracer
 from siamjax.tracing.walk import WalkMethod
@@ -26,9 +27,9 @@ def traces(config: ConfigDict) -> bool:
     return config.model.name in ("combo", "region")
 
 
-def build_module(config: ConfigDict, classes: int) -> UNet:
-    """The U-Net or SiamU-Net that a config describes."""
-    options = config.model.to_dict()
+def build_module(config: ConfigDict, classes: int, stem: int | None = None) -> UNet:
+    """The U-Net or SiamU-Net that a config describes, perhaps with another `stem`."""
+    options = config.model.to_dict() | {"stem": stem or config.model.stem}
     name, previous_width = options.pop("name"), options.pop("previous_width")
     if name == "siamunet":
         return SiamUNet(classes, previous_width=previous_width, **options)
@@ -84,7 +85,8 @@ def load(run: str | os.PathLike[str], *, checkpoint: str = "best") -> Model:
         method = build_method(config, meaning)
         variables = weights(method.module, method.input_shape)
         return Tracer(method, variables, step, *reading, config.trace.min_confidence)
-    module = build_module(config, len(meaning.values))
+    module = build_module(config, len(meaning.values), meaning.stem)
     side = module.stride + 2 * module.margin
     variables = weights(module, *[(side, side, meaning.channels)] * module.frames)
-    return Segmenter(module, variables, meaning, step, *reading, **config.predict)
+    cuts = Cuts(**{name: x for name, x in folder.rows()[step].items() if name in Cuts._fields})
+    return Segmenter(module, variables, meaning, step, *reading, **config.predict, cuts=cuts)

@@ -1,30 +1,35 @@
 """What a config and its data give the training loop: a task, device arrays and a validator."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from ml_collections import ConfigDict
+from scipy import ndimage
 
 from siamjax.api.loading import build_method, build_module, traces
 from siamjax.augment import Augmentation
-from siamjax.cells import CellDataset, CellScale, build_cells
+from siamjax.cells import CellDataset, CellScale, build_cells, cell_ids
+from siamjax.collection import UNPAIRED, Collection, Pairs
 from siamjax.dataset import Dataset, build_dataset
-from siamjax.io.stack import Stack
+from siamjax.errors import InputError
+from siamjax.instances import build_instances
 from siamjax.tracing.tracer import Tracer
 from siamjax.tracing.walk import WalkMethod
 from siamjax.training.cell_data import cells_to_device
-from siamjax.training.loop import Validate
+from siamjax.training.feed import Vary, make_feed
+from siamjax.training.loop import Feed, Validate
+from siamjax.training.object_windows import object_windows
 from siamjax.training.region import region_task
-from siamjax.training.segmentation import segmentation_task, to_device
+from siamjax.training.segmentation import segmentation_task
 from siamjax.training.step import Task
 from siamjax.training.trace_validation import trace_validator
 from siamjax.training.validation import segmentation_validator
 from siamjax.training.walk import walk_task
-
-Pairs = list[tuple[Stack, Stack | None]]
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +37,7 @@ log = logging.getLogger(__name__)
 class Plan(NamedTuple):
     dataset: Dataset | CellDataset
     task: Task
-    data: Any
+    feed: Feed
     validate: Validate
 
 
@@ -40,31 +45,88 @@ def _augmentation(config: ConfigDict) -> Augmentation:
     return Augmentation(**{k: v for k, v in config.augment.items() if k != "self_pair"})
 
 
-def _segmenter_plan(config: ConfigDict, pairs: Pairs, overlays: Path) -> Plan:
-    reading = ("images", "labels", "axes", "channel")
-    options = {key: value for key, value in config.data.items() if key not in reading}
-    dataset = build_dataset(pairs, **options, **config.loss)
-    meaning, patch_size = dataset.meaning, config.train.patch_size
-    membranes = "" if meaning.membrane is None else f"; {meaning.membrane} marks the membranes"
-    log.info("Label values: %s%s.", ", ".join(map(str, meaning.values)), membranes)
-    if config.model.name == "siamunet" and not meaning.paired and len(pairs) > 1:
-        log.info("Each image is paired with itself. If they are consecutive, give --sequence.")
+def _data_options(config: ConfigDict, *more: str) -> dict[str, Any]:
+    return {key: config.data[key] for key in ("val_frames", "val_stride", "ignore_label", *more)}
+
+
+def _segmenter_plan(
+    config: ConfigDict,
+    dataset: Dataset,
+    overlays: Path,
+    objects: Callable[[int], np.ndarray] | None,
+    *,
+    zoom: float = 1.0,
+    vary: Vary | None = None,
+) -> Plan:
+    """`zoom` multiplies the config's sizes in pixels."""
+    module = build_module(config, len(dataset.meaning.values), dataset.meaning.stem)
+    settings, patch_size = _augmentation(config), config.train.patch_size
+    if zoom != 1:
+        low, high = (max(round(sigma * zoom), 1) for sigma in settings.sigma)
+        strength = settings.strength[0] * zoom, settings.strength[1] * zoom
+        settings = dataclasses.replace(settings, sigma=(low, high), strength=strength)
+        patch_size = int(np.ceil(patch_size * zoom / module.stride - 0.5)) * module.stride
+        patch_size = patch_size or config.train.patch_size
     task = segmentation_task(
-        build_module(config, len(meaning.values)),
-        _augmentation(config),
-        patch_size=patch_size,
-        self_pair=config.augment.self_pair,
+        module, settings, patch_size=patch_size, self_pair=config.augment.self_pair
     )
-    data = to_device(dataset, patch_size=patch_size, seed=config.seed)
-    validate = segmentation_validator(task, dataset, overlays, steps=config.train.steps)
-    return Plan(dataset, task, data, validate)
+    feed = make_feed(
+        dataset, frames=module.frames, patch_size=patch_size, seed=config.seed, vary=vary
+    )
+    options = {"steps": config.train.steps, "percentiles": config.data.percentiles}
+    validate = segmentation_validator(task, dataset, overlays, objects=objects, **options)
+    return Plan(dataset, task, feed, validate)
+
+
+def _class_plan(
+    config: ConfigDict, source: Collection, previous: list[int], overlays: Path
+) -> Plan:
+    if config.data.partial:
+        raise InputError(
+            "--partial is for objects, as with --config=cells. For classes, give the unlabelled "
+            "pixels a value of their own and name it with --config.data.ignore_label."
+        )
+    options = _data_options(config, "percentiles", "boundaries", "membrane_label")
+    dataset = build_dataset(source, previous=previous, **options, **config.loss)
+    values, membrane = dataset.meaning.values, dataset.meaning.membrane
+    membranes = "" if membrane is None else f"; {membrane} marks the membranes"
+    log.info("Label values: %s%s.", ", ".join(map(str, values)), membranes)
+
+    def between_membranes(index: int) -> np.ndarray:
+        cells = (dataset.labels[index] != values.index(membrane)) & (dataset.weights[index] > 0)
+        return np.asarray(ndimage.label(cells)[0])
+
+    return _segmenter_plan(config, dataset, overlays, between_membranes if membranes else None)
+
+
+def _object_plan(
+    config: ConfigDict, source: Collection, previous: list[int], overlays: Path
+) -> Plan:
+    options, meant = _data_options(config, "percentiles", "partial"), config.objects.diameter
+    dataset, areas = build_instances(source, previous=previous, diameter=meant, **options)
+    meaning = dataset.meaning
+    assert meaning.diameter
+    log.info("%d object(s), typically %.0f pixels across.", len(areas), meaning.diameter)
+    if not config.data.partial:
+        log.info("All else in their frames is background. If some are unlabelled, give --partial.")
+    zoom = float(np.clip(meaning.diameter / meaning.binning / meant, 0.4, 1.2))
+    if zoom < 0.5:  # Objects this small need every pixel.
+        dataset = dataclasses.replace(dataset, meaning=dataclasses.replace(meaning, stem=1))
+    vary = functools.partial(
+        object_windows,
+        neighbours=config.objects.neighbours,
+        seam_weight=config.objects.seam_weight,
+        area=float(np.median(areas)) / meaning.binning**2,
+        percentiles=config.data.percentiles,
+    )
+    objects = functools.partial(cell_ids, source, ignore=config.data.ignore_label)
+    return _segmenter_plan(config, dataset, overlays, objects, zoom=zoom, vary=vary)
 
 
 def _tracer_plan(
-    config: ConfigDict, pairs: Pairs, overlays: Path, store: Callable[[CellScale], None]
+    config: ConfigDict, source: Collection, overlays: Path, store: Callable[[CellScale], None]
 ) -> Plan:
-    options = {key: config.data[key] for key in ("val_frames", "val_stride", "ignore_label")}
-    dataset = build_cells(pairs, **options)
+    dataset = build_cells(source, **_data_options(config))
     scale, percentiles = dataset.meaning, config.data.percentiles
     log.info("%d cell(s), typically %.0f pixels across.", len(dataset.cells), 2.63 * scale.radius)
     method, settings = build_method(config, scale), _augmentation(config)
@@ -82,13 +144,22 @@ def _tracer_plan(
         choose_at=None if config.trace.steps else config.train.steps,
         chose=lambda steps: store(dataclasses.replace(scale, steps=steps)),
     )
-    return Plan(dataset, task, data, validate)
+    return Plan(dataset, task, lambda _: data, validate)
 
 
 def plan_training(
     config: ConfigDict, pairs: Pairs, overlays: Path, store: Callable[[CellScale], None]
 ) -> Plan:
     """Validation draws into `overlays`, and calls `store` with what it has tuned."""
+    source = Collection(pairs)
     if traces(config):
-        return _tracer_plan(config, pairs, overlays, store)
-    return _segmenter_plan(config, pairs, overlays)
+        return _tracer_plan(config, source, overlays, store)
+    previous = list(range(len(source)))
+    if config.model.name == "siamunet" or config.data.sequence or not config.data.objects:
+        previous = source.predecessors(sequence=config.data.sequence)
+    plan = (_object_plan if config.data.objects else _class_plan)(
+        config, source, previous, overlays
+    )
+    if config.model.name == "siamunet" and len(pairs) > 1 and previous == list(range(len(source))):
+        log.info(UNPAIRED)
+    return plan

@@ -1,21 +1,150 @@
 """Predicting from files to files."""
 
+import contextlib
+import dataclasses
+import hashlib
 import logging
+import math
 import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
 from tqdm.auto import tqdm
 
+from siamjax import __version__
+from siamjax.api import outputs
 from siamjax.api.loading import Model, load
-from siamjax.api.outputs import output_stems
-from siamjax.dataset import continues
-from siamjax.errors import InputError
+from siamjax.collection import UNPAIRED, continues
+from siamjax.errors import InputError, SomeFailedError
+from siamjax.inference.network import Piece
 from siamjax.inference.segmenter import Segmenter
+from siamjax.io.layouts import in_sequence
+from siamjax.io.names import some
+from siamjax.io.rasters import WHOLE, Put, raster, stamp_of
 from siamjax.io.read import list_images, read_stack
-from siamjax.io.write import write_stack
+from siamjax.io.stack import Stack
+from siamjax.overlays import draw_objects
 
 log = logging.getLogger(__name__)
+
+_SMALL = 2**25  # While a frame of up to this many values is written, the next file is begun.
+
+
+def _state(path: Path) -> list[tuple[str, int, int]]:
+    """What changes when an image, which may be a folder, is saved again."""
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [(file.name, (found := file.stat()).st_size, found.st_mtime_ns) for file in files]
+
+
+@dataclasses.dataclass
+class _Job:
+    """One call's model and options, and the steps for each of its files."""
+
+    model: Segmenter
+    plans: list[outputs.Outputs]
+    roles: list[str]
+    exports: list[str]
+    axes: str
+    channel: int | None
+    sequence: bool
+
+    def __post_init__(self) -> None:
+        model, options = self.model, (self.exports, self.axes, self.channel, self.sequence)
+        facts = __version__, model.meaning, model.percentiles, model.channel, model.cuts, model.tta
+        self._digest = hashlib.sha256(repr((facts, options)).encode())
+        for leaf in jax.tree.leaves(model.variables):
+            self._digest.update(np.asarray(leaf).tobytes())
+
+    def read(self, index: int) -> Stack:
+        return read_stack(self.plans[index].file, axes=self.axes, channel=self.channel)
+
+    def stamp(self, index: int) -> str:
+        """It changes with anything that changes this file's results."""
+        digest, first = self._digest.copy(), max(index - self.model.takes_pairs, 0)
+        digest.update(repr([_state(plan.file) for plan in self.plans[first : index + 1]]).encode())
+        return outputs.stamp("predict", digest.hexdigest()[:24])
+
+    def is_done(self, index: int) -> bool:
+        paths = [self.plans[index].path(role) for role in self.roles]
+        if not all(path.exists() for path in paths):
+            return False
+        images = [path for path in paths if path.suffix in (".tif", ".zarr")]
+        return set(map(stamp_of, images)) == {self.stamp(index)}
+
+    def begin(self, index: int) -> tuple[Stack, str, Iterator[Piece]]:
+        stamp, stack, before = self.stamp(index), self.read(index), None
+        if index and self.model.takes_pairs and (self.sequence or in_sequence(stack.name)):
+            with contextlib.suppress(InputError):  # A bad file must not spoil the next.
+                found = self.read(index - 1)
+                self.model.fitted(found).frame(len(found) - 1)
+                before = found
+        linked = before and continues(before, stack, sequence=self.sequence)
+        return stack, stamp, self.model.pieces(stack, before=before if linked else None)
+
+    def finish(
+        self, index: int, stack: Stack, stamp: str, pieces: Iterator[Piece], bar: tqdm
+    ) -> None:
+        plan, meaning = self.plans[index], self.model.meaning
+        kind = np.result_type(*map(np.min_scalar_type, meaning.values))
+
+        def opened(role: str, dtype: np.dtype | None, channels: int = 1) -> Any:
+            if role not in self.roles:
+                return contextlib.nullcontext()
+            return raster(plan.path(role), stack, dtype, channels=channels, stamp=stamp)
+
+        def write_images(put: Put) -> None:
+            with opened("classes", kind) as put_classes, opened("labels", None) as put_ids:
+                for piece, ids in self.model.with_objects(pieces):
+                    put(piece.frame, piece.box, meaning.shown(piece.probabilities))
+                    if put_classes:
+                        chosen = piece.probabilities.argmax(axis=-1, keepdims=True)
+                        put_classes(piece.frame, piece.box, np.array(meaning.values, kind)[chosen])
+                    if ids is not None:
+                        put_ids(piece.frame, WHOLE, ids[..., None])
+                    bar.update(piece.probabilities[..., 0].size / math.prod(stack.shape[:3]))
+
+        # The probabilities appear last, so their stamp shows that all of this file's results do.
+        with opened("prob", np.dtype(np.float32), meaning.maps) as put:
+            write_images(put)
+            if meaning.has_objects:
+                plan.write_objects(stack, self.exports)
+            if "overlay" in self.exports:
+                for frame, (pixels, ids) in enumerate(zip(stack, plan.labels(stack), strict=True)):
+                    draw_objects(plan.overlay(frame, len(stack)), pixels, ids[..., 0])
+
+
+def _work(job: _Job, todo: list[int], progress: bool) -> dict[int, Exception]:
+    """Predict these files, and return the errors of those that failed."""
+    failed: dict[int, Exception] = {}
+    shown = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
+    bar = tqdm(
+        desc="Predicting", total=len(todo) + 1e-6, bar_format=shown, delay=3, disable=not progress
+    )
+    with bar, ThreadPoolExecutor(1) as pool:
+        begun: dict[int, Future] = {}
+        for place, index in enumerate(todo):
+            try:
+                future = begun.pop(index, None) or pool.submit(job.begin, index)
+                stack, stamp, pieces = future.result()
+                if place == len(failed):
+                    log.info("%s", stack.describe())
+                    alone = not (job.sequence or stack.sizes or in_sequence(stack.name))
+                    if job.model.takes_pairs and len(job.plans) > 1 and alone:
+                        log.info(UNPAIRED)
+                if math.prod(stack.frame_shape) <= _SMALL:
+                    begun = {n: pool.submit(job.begin, n) for n in todo[place + 1 : place + 2]}
+                job.finish(index, stack, stamp, pieces, bar)
+            except InputError as error:
+                if len(job.plans) == 1:
+                    raise
+                log.error("%s", error)
+                failed[index] = error.with_traceback(None)
+            bar.update(place + 1 - bar.n)
+    return failed
 
 
 def predict(
@@ -27,41 +156,65 @@ def predict(
     channel: int | None = None,
     sequence: bool = False,
     tta: bool | None = None,
+    export: str | Sequence[str] = (),
+    zarr: bool = False,
     progress: bool = True,
 ) -> list[Path]:
-    """Segment a file, or each image of a folder, and return the files written to `out`.
+    """Segment a file, or each image of a folder, and return the result files in `out`.
+
+    Results that the same model made of the same file are kept, so an interrupted call carries on.
 
     Args:
         model: A model, or the run folder to load it from.
-        images: A file or a folder.
-        out: The folder for `<stem>_prob.tif` and, with three or more classes, `<stem>_classes.tif`.
+        images: A file, a folder, or the root of a known layout.
+        out: The folder for the results; docs/files.md lists them.
         axes: Overrides the files' axes, as in `ZYX`.
         channel: Use only this channel.
         sequence: The folder's numbered files are consecutive frames.
         tta: Average over the eight flips and turns; by default as the run's config says.
-        progress: Show a progress bar for a folder.
+        export: Any of `rois`, `geojson`, `coco` and `overlay`, for a model that finds objects.
+        zarr: Write images as OME-Zarr, not TIFF.
+        progress: Show a progress bar.
+
+    Raises:
+        SomeFailedError: After all other files of a folder were done. Its `written` lists their
+            results.
     """
-    files = list_images(images)
-    stems = output_stems(Path(images), files, Path(out), proof="prob.tif", beside="classes.tif")
+    source, out, exports = Path(images), Path(out), outputs.export_names(export)
+    files = outputs.without_results(list_images(source), source, out)
     segmenter = load(model) if isinstance(model, str | os.PathLike) else model
     if not isinstance(segmenter, Segmenter):
         raise InputError("This run is a tracer, which needs clicks. Use `trace` with --clicks.")
-    model = segmenter
-    written, before = [], None
-    bar = tqdm(files, desc="Predicting", unit="file", disable=not progress or len(files) == 1)
-    for file, stem in zip(bar, stems, strict=True):
-        stack = read_stack(file, axes=axes, channel=channel)
-        if before is None:
-            log.info("%s", stack.describe())
-            if model.module.frames == 2 and len(files) > 1 and not (sequence or stack.sizes):
-                log.info("Each image pairs with itself. If they are consecutive, give --sequence.")
-        linked = sequence and before is not None and continues(before, stack)
-        results = {"prob": model.predict_stack(stack, before=before if linked else None, tta=tta)}
-        if len(values := model.meaning.values) > 2:
-            kind = np.result_type(*map(np.min_scalar_type, values))
-            results["classes"] = np.array(values, kind)[results["prob"].argmax(axis=-1)]
-        for role, array in results.items():
-            written.append(Path(f"{stem}_{role}.tif"))
-            write_stack(written[-1], array, "".join(stack.sizes))
-        before = stack
+    meaning = segmenter.meaning
+    if exports and not meaning.has_objects:
+        raise InputError("--export needs objects, but this run labels classes. See --config=cells.")
+    roles = [
+        "prob",
+        *["classes"] * (meaning.maps > 1),
+        *["labels", "objects"] * meaning.has_objects,
+    ]
+    roles += outputs.export_roles(exports)
+    plans = outputs.plan_outputs(source, files, out, roles, exports, command="predict", zarr=zarr)
+    segmenter = dataclasses.replace(segmenter, tta=segmenter.tta if tta is None else tta)
+    job = _Job(segmenter, plans, roles, exports, axes, channel, sequence)
+
+    todo = [index for index in range(len(plans)) if not job.is_done(index)]
+    if len(todo) < len(plans):
+        log.info("%d of %d file(s) already have these results.", len(plans) - len(todo), len(plans))
+    failed = _work(job, todo, progress)
+    good = [index for index in range(len(plans)) if index not in failed]
+    written = [plans[index].path(role) for index in good for role in roles]
+    if "overlay" in exports:
+        counts = {index: len(job.read(index)) for index in good}
+        written += [plans[n].overlay(f, count) for n, count in counts.items() for f in range(count)]
+    if "coco" in exports and good:
+        stacks = ((plans[index], job.read(index)) for index in good)
+        written.append(outputs.write_coco(((p, s, range(len(s))) for p, s in stacks), out))
+    if failed:
+        names = some([plans[index].file.name for index in failed])
+        raise SomeFailedError(
+            f"{len(failed)} of {len(plans)} files failed: {names}. The others are done; mend these "
+            f"and repeat the command. The first cause: {next(iter(failed.values()))}",
+            written,
+        )
     return written

@@ -4,16 +4,19 @@ import collections
 import csv
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from tqdm.auto import tqdm
 
+from siamjax.api import outputs
 from siamjax.api.loading import Model, load
-from siamjax.api.outputs import output_stems
 from siamjax.errors import InputError
-from siamjax.io.clicks import Click, read_clicks
+from siamjax.io.clicks import Click, click_word, read_clicks
+from siamjax.io.names import some
+from siamjax.io.rasters import WHOLE, raster
 from siamjax.io.read import list_images, read_stack
-from siamjax.io.write import replacing, write_stack
+from siamjax.io.write import replacing
 from siamjax.overlays import draw_traces
 from siamjax.tracing.tracer import Tracer, rows_by_frame
 from siamjax.tracing.verdicts import Trace
@@ -39,8 +42,8 @@ def _report(flagged: list[tuple[int, str]], count: int, table: Path) -> None:
     log.info("%d of %d trace(s) are ok.", count - len(flagged), count)
     for status, found in rows.items():
         fate = "filled, but check them" if status == "uncertain" else "not filled"
-        shown = ", ".join(found[:20]) + (f" and {len(found) - 20} more" if found[20:] else "")
-        log.warning("%s (%s): row(s) %s of %s.", status.capitalize(), fate, shown, table)
+        where = f"{click_word(table)}(s) {some(found)}"
+        log.warning("%s (%s): %s of %s.", status.capitalize(), fate, where, table)
 
 
 def trace(
@@ -51,6 +54,8 @@ def trace(
     *,
     axes: str = "",
     channel: int | None = None,
+    export: str | Sequence[str] = (),
+    zarr: bool = False,
     progress: bool = True,
 ) -> list[Path]:
     """Outline the clicked cells of a file or a folder, and return the files written to `out`.
@@ -59,41 +64,54 @@ def trace(
         model: A tracer, or the run folder to load it from.
         images: A file or a folder. Images without a click get no output.
         clicks: The click table.
-        out: The folder for `<stem>_labels.tif`, `<stem>_traces.csv` and `<stem>_overlay.png`.
+        out: The folder for the results; docs/tracing.md lists them.
         axes: Overrides the files' axes, as in `ZYX`.
         channel: Use only this channel.
+        export: Any of `rois`, `geojson` and `coco`.
+        zarr: Write the labels as OME-Zarr, not TIFF.
         progress: Show a progress bar for a folder.
     """
-    table = Path(clicks)
-    work = read_clicks(table, list_images(images))
-    stems = output_stems(
-        Path(images), list(work), Path(out), proof="traces.csv", beside="labels.tif"
+    table, source, out, exports = (
+        Path(clicks),
+        Path(images),
+        Path(out),
+        outputs.export_names(export),
     )
-    if table.resolve() in {Path(f"{stem}_traces.csv").resolve() for stem in stems}:
+    work = read_clicks(table, outputs.without_results(list_images(source), source, out), axes=axes)
+    roles = ["labels", "traces", "objects", *outputs.export_roles(exports)]
+    plans = outputs.plan_outputs(
+        source, list(work), out, roles, exports, command="trace", zarr=zarr
+    )
+    written = [plan.path(role) for plan in plans for role in roles]
+    if table.resolve() in {path.resolve() for path in written}:
         raise InputError(f"An output would replace {table}. Choose another --out.")
     tracer = load(model) if isinstance(model, str | os.PathLike) else model
     if not isinstance(tracer, Tracer):
         raise InputError("This run takes no clicks. Use `predict`, or train with --config=tracer.")
-    for file, own in list(work.items())[1:]:  # A bad click is found before anything is written.
-        tracer.check(read_stack(file, axes=axes, channel=channel), own, table=str(table))
+    stacks = [read_stack(file, axes=axes, channel=channel) for file in work]
+    for stack, own in zip(stacks, work.values(), strict=True):  # Before anything is written
+        tracer.check(stack, own, table=str(table))
+    log.info("%s", stacks[0].describe())
 
-    written: list[Path] = []
     flagged = []
-    bar = tqdm(work.items(), desc="Tracing", unit="file", disable=not progress or len(work) == 1)
-    for (file, own), stem in zip(bar, stems, strict=True):
-        stack = read_stack(file, axes=axes, channel=channel)
-        if not written:
-            log.info("%s", stack.describe())
-        labels, traces = tracer.outline_stack(stack, own, table=str(table))
-        # The table comes first: it shows a later call that the labels are no one's own work.
-        written += [Path(f"{stem}_traces.csv"), Path(f"{stem}_labels.tif")]
-        _write_table(written[-2], own, traces)
-        write_stack(written[-1], labels, "".join(stack.sizes))
-        frames = tracer.frames(stack)
-        for frame, rows in sorted(rows_by_frame(own).items()):
-            written.append(Path(f"{stem}_overlay{f'_{frame}' if len(frames) > 1 else ''}.png"))
-            places = [(own[row].x, own[row].y) for row in rows]
-            draw_traces(written[-1], frames[frame], places, [traces[row] for row in rows])
+    bar = tqdm(plans, desc="Tracing", unit="file", disable=not progress or len(work) == 1)
+    for plan, stack, own in zip(bar, stacks, work.values(), strict=True):
+        done: dict[int, Trace] = {}
+        with raster(plan.path("labels"), stack, None, stamp=outputs.stamp("trace")) as put:
+            for frame, ids, found in tracer.outline_frames(stack, own):
+                put(frame, WHOLE, ids[..., None])
+                written.append(plan.overlay(frame, len(stack)))
+                places = [(own[row].x, own[row].y) for row in found]
+                draw_traces(
+                    written[-1], tracer.frames(stack).frame(frame), places, [*found.values()]
+                )
+                done |= found
+        traces = [done[row] for row in range(len(own))]
+        _write_table(plan.path("traces"), own, traces)
+        plan.write_objects(stack, exports)
         flagged += [(c.row, t.status) for c, t in zip(own, traces, strict=True) if t.status != "ok"]
+    if "coco" in exports:
+        clicked = (sorted(rows_by_frame(own)) for own in work.values())
+        written.append(outputs.write_coco(zip(plans, stacks, clicked, strict=True), out))
     _report(flagged, sum(map(len, work.values())), table)
     return written

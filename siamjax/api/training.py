@@ -10,10 +10,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from siamjax.api.loading import Model, load
-from siamjax.api.plans import Pairs, plan_training
+from siamjax.api.plans import plan_training
 from siamjax.checkpoints import Run
+from siamjax.collection import Pairs
 from siamjax.config import checked, flatten, load_config
 from siamjax.errors import InputError
+from siamjax.io.names import some
 from siamjax.io.pairs import read_pairs
 from siamjax.io.read import Source
 from siamjax.training.loop import fit
@@ -80,8 +82,8 @@ def train(
         workdir: The run folder: new, empty, or holding this same experiment.
         images: A file, a folder or an array, in place of `config.data.images`. An array has the
             labels' shape, with or without a last axis of channels.
-        labels: The same, in place of `config.data.labels`. A Cell Tracking Challenge set
-            brings its own.
+        labels: The same, in place of `config.data.labels`. A Cell Tracking Challenge or DAVIS
+            set brings its own.
         progress: Show a progress bar.
     """
     config = load_config(config) if isinstance(config, str | os.PathLike) else checked(config)
@@ -99,7 +101,7 @@ def train(
     pairs = _read_pairs(config, {"images": images, "labels": labels})
     plan = plan_training(config, pairs, run.path / "overlays", store)
     dataset = plan.dataset
-    held_out = list(dataset.validation) or "none"
+    held_out = some(dataset.validation) or "none"
     log.info("Training on %d frame(s), validating on %s.", len(dataset.train), held_out)
     data = {
         "fingerprint": dataset.fingerprint,
@@ -118,7 +120,7 @@ def train(
     optimizer = make_optimizer(**config.optimizer, steps=config.train.steps)
     fit(
         plan.task,
-        plan.data,
+        plan.feed,
         optimizer,
         run,
         plan.validate,

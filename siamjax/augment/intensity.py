@@ -31,3 +31,16 @@ def jitter_intensity(
     if noise:
         image += noise * spread * jax.random.normal(noise_key, image.shape)
     return image
+
+
+def add_shading(key: jax.Array, image: jax.Array, strength: ArrayLike) -> jax.Array:
+    """Lay a few round patches, light or dark and with soft edges, over `(height, width, channels)`.
+
+    The strongest add or take `strength` standard deviations of each channel.
+    """
+    rows, cols, radius, edge, gain = jax.random.uniform(key, (5, 2, 1, 1))
+    height, width = image.shape[:2]
+    down, across = jnp.arange(height)[:, None] - rows * height, jnp.arange(width) - cols * width
+    beyond = jnp.sqrt(down**2 + across**2) / (min(height, width) * (0.1 + 0.4 * radius)) - 1
+    patches = jax.nn.hard_sigmoid(-beyond * (4 + 20 * edge**2)) * (2 * gain - 1) ** 3
+    return image + strength * image.std(axis=(0, 1)) * patches.sum(axis=0)[..., None]

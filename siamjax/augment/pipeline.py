@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from siamjax.augment.fields import egt_field, gaussian_blur, rescale_field, rnt_field, rst_field
-from siamjax.augment.intensity import jitter_intensity
+from siamjax.augment.intensity import add_shading, jitter_intensity
 from siamjax.augment.warp import affine_matrix, displace, linear_grid, resample
 
 
@@ -38,6 +38,8 @@ class Augmentation:
         alpha: For EGT, the range of the thesis's alpha and beta, which then replace `strength`.
         brightness, contrast, gamma, noise: See `jitter_intensity`; drawn anew for each frame.
         blur: Largest sigma of a Gaussian blur, in pixels of the crop.
+        shading: Largest strength of smooth light and dark patches, as from dust out of focus, in
+            standard deviations of the crop.
     """
 
     flip_rows: bool = False
@@ -56,6 +58,7 @@ class Augmentation:
     blur: float = 0.0
     angles: tuple[float, ...] = ()
     shear: tuple[float, float] = (0.0, 0.0)
+    shading: float = 0.0
 
     @property
     def stride(self) -> int:
@@ -85,6 +88,9 @@ def random_intensity(key: jax.Array, frame: jax.Array, settings: Augmentation) -
         key, blur_key = jax.random.split(key)
         sigma = jax.random.uniform(blur_key, maxval=settings.blur)
         frame = jnp.moveaxis(gaussian_blur(jnp.moveaxis(frame, -1, 0), sigma), 0, -1)
+    if settings.shading:
+        key, shading_key = jax.random.split(key)
+        frame = add_shading(shading_key, frame, settings.shading)
     jitter = {
         name: getattr(settings, name) for name in ("brightness", "contrast", "gamma", "noise")
     }

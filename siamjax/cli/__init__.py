@@ -7,10 +7,17 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from siamjax import __version__
-from siamjax.cli import demo, evaluate, predict, trace, train
+from siamjax.cli import demo, evaluate, inspect, predict, trace, train
 from siamjax.errors import InputError
 
-_COMMANDS = {"demo": demo, "train": train, "predict": predict, "trace": trace, "evaluate": evaluate}
+_COMMANDS = {
+    "demo": demo,
+    "train": train,
+    "predict": predict,
+    "trace": trace,
+    "evaluate": evaluate,
+    "inspect": inspect,
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -61,7 +68,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("siamjax: out of memory. Use smaller batches, patches or images.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("siamjax: interrupted. The same `train` command resumes a run.", file=sys.stderr)
+        print(
+            "siamjax: interrupted. The same `train` or `predict` command carries on.",
+            file=sys.stderr,
+        )
         return 130
     finally:
         log.removeHandler(handler)

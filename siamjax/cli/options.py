@@ -17,3 +17,12 @@ def add_reading_options(parser: argparse.ArgumentParser, *, sequence: bool = Tru
             default=None,
             help="the folder's numbered files are consecutive frames",
         )
+
+
+def add_output_options(parser: argparse.ArgumentParser) -> None:
+    """Where results go, and in which formats."""
+    parser.add_argument("--out", type=path, required=True, help="the folder for the results")
+    parser.add_argument(
+        "--export", default="", help="also write objects as any of rois,geojson,coco,overlay"
+    )
+    parser.add_argument("--zarr", action="store_true", help="write images as OME-Zarr, not TIFF")

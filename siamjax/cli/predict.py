@@ -2,13 +2,13 @@
 
 import argparse
 
-from siamjax.cli.options import add_reading_options, path
+from siamjax.cli.options import add_output_options, add_reading_options, path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=path, help="the run folder")
     parser.add_argument("input", type=path, help="an image, a stack, or a folder of images")
-    parser.add_argument("--out", type=path, required=True, help="the folder for the results")
+    add_output_options(parser)
     parser.add_argument(
         "--tta",
         action=argparse.BooleanOptionalAction,
@@ -30,5 +30,7 @@ def run(args: argparse.Namespace) -> None:
         channel=args.channel,
         sequence=bool(args.sequence),
         tta=args.tta,
+        export=args.export,
+        zarr=args.zarr,
     )
     print(*written, sep="\n")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from siamjax.cli.options import add_reading_options, path
+from siamjax.cli.options import add_output_options, add_reading_options, path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,12 +14,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         required=True,
         help="a table with the columns x, y and, where needed, image and frame",
     )
-    parser.add_argument("--out", type=path, required=True, help="the folder for the results")
+    add_output_options(parser)
     add_reading_options(parser, sequence=False)
 
 
 def run(args: argparse.Namespace) -> None:
     from siamjax.api.tracing import trace
 
-    reading = {"axes": args.axes or "", "channel": args.channel}
-    print(*trace(args.run, args.input, args.clicks, args.out, **reading), sep="\n")
+    options = {"channel": args.channel, "export": args.export, "zarr": args.zarr}
+    print(
+        *trace(args.run, args.input, args.clicks, args.out, axes=args.axes or "", **options),
+        sep="\n",
+    )

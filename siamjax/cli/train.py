@@ -8,11 +8,14 @@ from siamjax.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=path, help="a preset, such as membranes, or a config file")
+    parser.add_argument("--config", type=path, help="a preset, such as cells, or a config file")
     parser.add_argument("--images", type=path, help="an image, a stack, or a folder of images")
     parser.add_argument("--labels", type=path, help="their labels")
     parser.add_argument(
         "--workdir", type=path, required=True, help="the run folder; an existing run resumes"
+    )
+    parser.add_argument(
+        "--partial", action="store_true", default=None, help="only some objects are labelled"
     )
     add_reading_options(parser)
     parser.epilog = "Change any setting with --config.KEY=VALUE, as in --config.train.steps=500."
@@ -29,8 +32,8 @@ def run(args: argparse.Namespace) -> None:
 
         config = checked(Run(args.workdir).record()["config"])
     else:
-        raise InputError("A new run needs --config, such as --config=membranes.")
-    for name in ("images", "labels", "axes", "channel", "sequence"):
+        raise InputError("A new run needs --config, such as --config=cells.")
+    for name in ("images", "labels", "axes", "channel", "sequence", "partial"):
         if getattr(args, name) is not None:
             config.data[name] = getattr(args, name)
     config = apply_overrides(config, args.overrides)

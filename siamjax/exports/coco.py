@@ -15,11 +15,12 @@ from PIL import Image
 from siamjax.exports.contours import bounds, contours
 from siamjax.exports.runs import bands
 from siamjax.io.polygons import Part
+from siamjax.io.positions import MARK
 from siamjax.io.stack import Stack
 from siamjax.io.write import replacing
 
 _HEAD = {
-    "info": {"description": "Objects exported by siamjax"},
+    "info": {"description": MARK},
     "licenses": [],
     "categories": [{"id": 1, "name": "object", "supercategory": "object"}],
 }

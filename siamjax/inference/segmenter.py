@@ -1,19 +1,21 @@
-"""A trained model: arrays as users have them in, probability maps out."""
+"""A trained model: arrays as users have them in, probability maps and objects out."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from siamjax.dataset import Meaning
-from siamjax.inference.network import class_probabilities
-from siamjax.io.channels import array_stack, model_frames
+from siamjax.errors import InputError
+from siamjax.inference.network import Network, Piece
+from siamjax.io.channels import array_stack, model_stack
 from siamjax.io.stack import Stack
 from siamjax.models import UNet
-from siamjax.scaling import require_finite, scale_frame
-
-_BATCH_PIXELS = 2**20  # Batches of large frames shrink to this, to bound the memory.
+from siamjax.objects import Cuts, mark, number
+from siamjax.scaling import blank_border, level
+from siamjax.streams import OnDemand
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,7 +30,9 @@ class Segmenter:
         percentiles: Those of each frame that are scaled to 0 and 1.
         channel: The one channel of the training images that was used, if one was chosen.
         tta: Whether `predict` averages over flips and turns unless told otherwise.
-        batch_size: The most frames in one call of the network.
+        batch_size: The most tiles in one call of the network.
+        tile: The longest side of a tile, or 0 for one that suits the network.
+        cuts: The thresholds and the smallest object, as tuned in training.
     """
 
     module: UNet
@@ -39,6 +43,8 @@ class Segmenter:
     channel: int | None = None
     tta: bool = False
     batch_size: int = 4
+    tile: int = 0
+    cuts: Cuts = dataclasses.field(default_factory=Cuts)
 
     def predict(
         self,
@@ -58,41 +64,86 @@ class Segmenter:
             tta: Average over the eight flips and turns; by default as the run's config says.
 
         Returns:
-            Float32, with the input's frames, height and width. For two classes, the probability
-            of the higher label value; for more, a last axis in the order of `meaning.values`.
+            Float32, with the input's frames, height and width. For objects, the probability of
+            lying in one. For two classes, that of the higher label value; for more, a last axis
+            in the order of `meaning.values`.
         """
-        stack = array_stack(images, axes, channel, takes=self.meaning.channels, chosen=self.channel)
-        return self.predict_stack(stack, tta=tta)
+        stack, maps = self._stack(images, axes, channel), self.meaning.maps
+        result = np.empty((*stack.shape[:3], maps), np.float32)
+        for piece in self.pieces(stack, tta=tta):
+            result[piece.frame][piece.box] = self.meaning.shown(piece.probabilities)
+        return result.reshape(*stack.sizes.values(), *stack.shape[1:3], *[maps] * (maps > 1))
 
-    def predict_stack(
-        self, stack: Stack, *, before: Stack | None = None, tta: bool | None = None
+    def segment(
+        self,
+        images: ArrayLike,
+        *,
+        axes: str = "",
+        channel: int | None = None,
+        tta: bool | None = None,
     ) -> np.ndarray:
-        """`predict` for a stack that was read; its first frame follows the last of `before`."""
-        frames = self._channels(stack)
-        require_finite(stack)
-        count, height, width, _ = frames.shape
-        previous = stack.predecessors()
-        sources = dict(enumerate(frames))
-        if before is not None:
-            previous[0], sources[-1] = -1, self._channels(before)[-1]
-        if not self.meaning.paired or self.module.frames == 1:
-            previous = np.arange(count)
+        """The separate objects of what `predict` takes, as uint32 ids from 1 in each frame."""
+        if not self.meaning.has_objects:
+            raise InputError(
+                "This model labels classes, not objects. Use `predict`, or train the preset cells."
+            )
+        stack = self._stack(images, axes, channel)
+        result = np.empty(stack.shape[:3], np.uint32)
+        for piece, ids in self.with_objects(self.pieces(stack, tta=tta)):
+            if ids is not None:
+                result[piece.frame] = ids
+        return result.reshape(*stack.sizes.values(), *stack.shape[1:3])
 
-        binary = self.module.classes == 2
-        result = np.empty((count, height, width, 1 if binary else self.module.classes), np.float32)
-        size = min(self.batch_size, count, max(_BATCH_PIXELS // (height * width), 1))
-        for start in range(0, count, size):
-            # The last batch is filled up, so that one compiled program serves all.
-            batch = np.minimum(np.arange(start, start + size), count - 1)
-            scaled = {
-                i: scale_frame(sources[i], self.percentiles) for i in {*batch, *previous[batch]}
-            }
-            inputs = (np.stack([scaled[i] for i in which]) for which in (batch, previous[batch]))
-            result[batch] = class_probabilities(
-                self.module, self.variables, *inputs, tta=self.tta if tta is None else tta
-            )[..., -result.shape[-1] :]
-        result = result.reshape(*stack.sizes.values(), *result.shape[1:])
-        return result[..., 0] if binary else result
+    def _stack(self, images: ArrayLike, axes: str, channel: int | None) -> Stack:
+        return array_stack(images, axes, channel, takes=self.meaning.channels, chosen=self.channel)
 
-    def _channels(self, stack: Stack) -> np.ndarray:
-        return model_frames(stack, takes=self.meaning.channels, chosen=self.channel)
+    def fitted(self, stack: Stack) -> Stack:
+        """A stack with the channels that the model takes."""
+        return model_stack(stack, takes=self.meaning.channels, chosen=self.channel)
+
+    @property
+    def takes_pairs(self) -> bool:
+        """Whether the frame before makes a difference."""
+        return self.meaning.paired and self.module.frames == 2
+
+    def pieces(
+        self, stack: Stack, *, before: Stack | None = None, tta: bool | None = None
+    ) -> Iterator[Piece]:
+        """Start on a stack, and give its class probabilities tile by tile.
+
+        With `before`, that stack's frames precede those that start a sequence here.
+        """
+        stacks = self.fitted(stack), self.fitted(before or stack)
+        count = len(stack)
+        previous = stack.predecessors(before) if self.takes_pairs else range(count)
+        frames = OnDemand(
+            count + len(stacks[1]),  # A negative index counts from the end of `before`.
+            lambda n: level(stacks[n >= count].frame(n - count * (n >= count)), self.percentiles),
+        )
+        network = Network(
+            self.module,
+            self.variables,
+            self.meaning.binning,
+            self.tta if tta is None else tta,
+            self.batch_size,
+            self.tile,
+        )
+        pairs = ((frames[previous[n]], frames[n])[::-1] for n in range(count))
+        return network.pieces(pairs, stack.shape)
+
+    def with_objects(self, pieces: Iterator[Piece]) -> Iterator[tuple[Piece, np.ndarray | None]]:
+        """Each piece and, with a frame's last, the ids of the whole frame if the model has any."""
+        marks = None
+        for piece in pieces:
+            if self.meaning.has_objects:
+                if marks is None:
+                    marks = np.empty(piece.source.pixels.shape[:2], np.uint8)
+                marks[piece.box] = mark(
+                    *self.meaning.inside_and_core(piece.probabilities), self.cuts
+                )
+            if marks is None or not piece.last:
+                yield piece, None
+                continue
+            for strip in blank_border(piece.source.pixels):
+                marks[strip] = 0
+            yield piece, number(marks, self.cuts.min_size)

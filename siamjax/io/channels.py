@@ -1,5 +1,7 @@
 """Fitting an input's channels to a model, which `takes` some and may have `chosen` one of many."""
 
+import dataclasses
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -24,14 +26,29 @@ def array_stack(
     return as_stack(array, axes, name="the array", channel=channel)
 
 
-def model_frames(stack: Stack, *, takes: int, chosen: int | None) -> np.ndarray:
-    """The stack's frames with the channels that the model was trained on."""
-    frames = stack.frames
-    if chosen is not None and frames.shape[-1] > max(chosen, 1):
-        frames = frames[..., chosen : chosen + 1]
-    if frames.shape[-1] != takes:
-        raise InputError(
-            f"{stack.name} has {frames.shape[-1]} channel(s), but the model takes "
-            f"{takes}. Choose one with --channel or, if an axis was misread, give --axes."
-        )
-    return frames
+def model_stack(stack: Stack, *, takes: int, chosen: int | None) -> Stack:
+    """The stack with the channels that the model was trained on, refusing NaN as it is read."""
+    count, first = stack.shape[-1], 0
+    mismatch = InputError(
+        f"{stack.name} has {count} channel(s), but the model takes "
+        f"{takes}. Choose one with --channel or, if an axis was misread, give --axes."
+    )
+    if chosen is not None and count > max(chosen, 1):
+        count, first = 1, chosen
+    grey = (count, takes) == (3, 1) and "S" in stack.axes  # If it was only saved as RGB
+    if count != takes and not grey:
+        raise mismatch
+
+    def frame(index: int) -> np.ndarray:
+        pixels = stack.frame(index)
+        if grey and not (pixels[..., 1:] == pixels[..., :1]).all():
+            raise mismatch
+        pixels = pixels[..., first : first + takes]
+        if pixels.dtype.kind == "f" and not np.isfinite([pixels.min(), pixels.max()]).all():
+            raise InputError(
+                f"Frame {index} of {stack.name} has NaN or infinite pixels. Replace them, for "
+                "example with the background's value."
+            )
+        return pixels
+
+    return dataclasses.replace(stack, frame_shape=(*stack.shape[1:3], takes), frame=frame)

@@ -11,17 +11,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from siamjax.errors import InputError
+from siamjax.io.calibration import UNITS, unit_name
 
 MAX_CHARACTERS = 16_000_000
 _HEADER_WITHIN = 50  # Lines that are not blank
 
-_UNITS = {
-    "px": "px|pix|pixels?",
-    "µm": "[uµμ]m|microns?|micromet(?:er|re)s?",
-    "nm": "nm",
-    "mm": "mm",
-}
-_TITLE = re.compile(rf"(.+?)(?:[ _]?[(\[](.*)[)\]]|[ _/]+(?:in )?({'|'.join(_UNITS.values())}))?")
+_TITLE = re.compile(rf"(.+?)(?:[ _]?[(\[](.*)[)\]]|[ _/]+(?:in )?({'|'.join(UNITS.values())}))?")
 _IMAGE = ("image", "image name", "file", "file name", "filename")
 _FROM_ZERO = ("", "#", "index", "from 0", "0-based")
 _SUMMARIES = {"total", "sum", "average", "mean", "sd", "min", "max"}
@@ -50,12 +45,6 @@ class Row(NamedTuple):
 def row_error(table: str | Path, row: int, problem: str) -> InputError:
     """The error for one row of a table."""
     return InputError(f"{table}, row {row}: {problem}")
-
-
-def unit_name(unit: str) -> str:
-    """One spelling for each unit of length."""
-    unit = unit.strip().casefold()
-    return next((name for name, forms in _UNITS.items() if re.fullmatch(forms, unit)), unit)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,8 @@
-"""Which files of a folder are images, and the folders of the Cell Tracking Challenge.
+"""Which files of a folder are images, and the layouts of the Cell Tracking Challenge and DAVIS.
 
-The root of a set holds sequences (`01/t000.tif`), gold masks for some of their frames
-(`01_GT/SEG/man_seg000.tif`) and perhaps results (`01_RES/mask000.tif`).
+The root of a challenge set holds sequences (`01/t000.tif`), gold masks for some of their frames
+(`01_GT/SEG/man_seg000.tif`) and perhaps results (`01_RES/mask000.tif`). That of DAVIS holds
+`JPEGImages/480p/bear/00000.jpg` and `Annotations/480p/bear/00000.png`.
 """
 
 import re
@@ -12,9 +13,12 @@ from natsort import natsorted
 
 from siamjax.errors import InputError
 from siamjax.io import names
+from siamjax.io.ome_zarr import is_zarr
 
 TIFF = (".tif", ".tiff", ".btf")
-SUFFIXES = (*TIFF, ".png", ".jpg", ".jpeg", ".bmp")
+PICTURES = (".png", ".jpg", ".jpeg", ".bmp")
+SUFFIXES = (*TIFF, *PICTURES)
+OUTLINES = (".roi", ".zip", ".geojson")
 
 _FRAME = re.compile(r"t(\d+)")
 _MASK = re.compile(r"man_(?:seg|track)(\d+)")
@@ -26,18 +30,54 @@ _OVERLAY = re.compile(r"(.*)_overlay(?:_\d+)?\.png", re.DOTALL)
 Numbered = dict[str, dict[int, Path]]
 
 
-def images_in(folder: Path) -> list[Path]:
-    """A folder's images in natural order, without side files and the overlays of `trace`."""
+def is_folder(path: Path) -> bool:
+    """Whether a path is a folder of images, rather than one image."""
+    return path.is_dir() and not is_zarr(path)
+
+
+def images_in(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
+    """A folder's images in natural order, without side files and the overlays of results."""
     files = {
         file.name: file
         for file in folder.iterdir()
-        if file.suffix.lower() in SUFFIXES and not file.name.startswith(".") and file.is_file()
+        if not file.name.startswith(".")
+        and (file.suffix.lower() in suffixes if file.is_file() else is_zarr(file))
     }
+    results = {name.removesuffix(".tif").removesuffix(".ome.zarr") for name in files}
     return [
         files[name]
         for name in natsorted(files, key=str.casefold)
-        if not ((overlay := _OVERLAY.fullmatch(name)) and f"{overlay[1]}_labels.tif" in files)
+        if not ((overlay := _OVERLAY.fullmatch(name)) and f"{overlay[1]}_labels" in results)
     ]
+
+
+def images_below(
+    folder: Path, suffixes: tuple[str, ...] = SUFFIXES, _above: tuple[Path, ...] = ()
+) -> list[Path]:
+    """A folder's own images or, if it has none, those of its subfolders by the same rule."""
+    if (here := folder.resolve()) in _above:  # A link that leads back
+        return []
+    return images_in(folder, suffixes) or [
+        file
+        for inner in natsorted(folder.iterdir(), key=lambda path: path.name.casefold())
+        if inner.is_dir() and not inner.name.startswith((".", "__MACOSX"))
+        for file in images_below(inner, suffixes, (*_above, here))
+    ]
+
+
+def base(path: Path, *, labels: bool = False) -> Path:
+    """For a DAVIS root the folder of its videos, or of their masks; any other path itself."""
+    sizes = natsorted(folder for folder in (path / "JPEGImages").glob("[!.]*") if folder.is_dir())
+    if not sizes:
+        return path
+    return path / "Annotations" / sizes[0].name if labels else sizes[0]
+
+
+def in_sequence(name: str) -> bool:
+    """Whether a file's place shows it to be a frame of a challenge set or of a DAVIS video."""
+    file = Path(name)
+    *_, root, _, folder, _ = ("", "", "", *file.absolute().parts)
+    return root == "JPEGImages" or bool(folder.isdecimal() and _FRAME.fullmatch(file.stem))
 
 
 def _subfolders(root: Path, pattern: str) -> dict[str, Path]:
@@ -68,6 +108,8 @@ def gold_folders(root: Path) -> dict[str, Path]:
 
 def root_frames(root: Path) -> list[Path]:
     """The frames of all sequences of a root, in natural order; none for any other path."""
+    if (videos := base(root)) != root:
+        return images_below(videos)
     files = (file for folder in _sequences(root).values() for file in images_in(folder))
     return [file for file in files if _FRAME.fullmatch(file.stem.casefold())]
 
@@ -88,7 +130,7 @@ def _listing(path: Path, subfolders: dict[str, Path]) -> dict[str, list[Path]]:
     """The images of a root's subfolders, of a plain folder, or the one file, by sequence."""
     if subfolders:
         return {sequence: images_in(folder) for sequence, folder in subfolders.items()}
-    if path.is_dir():
+    if is_folder(path):
         return {_sequence(path.absolute()): images_in(path)}
     return {_sequence(path.absolute().parent): [path]} if path.is_file() else {}
 

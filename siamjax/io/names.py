@@ -2,28 +2,37 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from siamjax.errors import InputError
 
 # The suffixes of each role, best first. "" is a name without any of them.
-_MASKS = ("masks", "mask", "labels", "label", "seg", "gt")
+_MASKS = ("masks", "mask", "labels", "label", "seg", "gt", "rois", "roiset", "roi", "objects")
 IMAGES = ("", *_MASKS)
 LABELS = (*_MASKS, "", "classes")
 PREDICTIONS = ("classes", "prob", *LABELS)
 OBJECTS = ("labels", *PREDICTIONS)  # Predictions for a truth of instance ids
 
 _SUFFIX = re.compile(rf"(.*?)(?:[-_ .]({'|'.join(filter(None, PREDICTIONS))}))?", re.DOTALL)
+# As in a.ome.tif, and in the a.tif.geojson and a.tif_mask.png that scripts make
+_INNER_TYPE = re.compile(r"\.(?:ome|tiff?|png|jpe?g)(?=$|[-_ .])")
 
 log = logging.getLogger(__name__)
 
 
-def by_name(files: Sequence[Path], role: Sequence[str]) -> dict[str, Path]:
-    """For each name, without suffix and letter case, the file that best fits a role."""
+def by_name(
+    files: Sequence[Path], role: Sequence[str], root: Path | None = None
+) -> dict[str, Path]:
+    """For each name, without suffix and letter case, the file that best fits a role.
+
+    A name includes the subfolders below `root`.
+    """
     candidates: dict[str, list[tuple[int, Path]]] = {}
     for file in files:
-        match = _SUFFIX.fullmatch(file.stem.casefold())
+        name = (file.relative_to(root).with_suffix("").as_posix() if root else file.stem).casefold()
+        match = _SUFFIX.fullmatch(_INNER_TYPE.sub("", unicodedata.normalize("NFC", name)))
         assert match
         if (suffix := match[2] or "") in role:
             candidates.setdefault(match[1], []).append((role.index(suffix), file))
@@ -33,6 +42,12 @@ def by_name(files: Sequence[Path], role: Sequence[str]) -> dict[str, Path]:
         if others and others[0][0] == rank:
             raise InputError(f"{best[name]} and {others[0][1]} have the same name. Move one away.")
     return best
+
+
+def some(items: Sequence[object], most: int = 20) -> str:
+    """The first items, for a message."""
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + rest
 
 
 def follows(before: str, after: str) -> bool:

@@ -2,13 +2,16 @@
 
 import logging
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
 from siamjax.errors import InputError
 from siamjax.io import layouts, names
-from siamjax.io.read import Source, as_map, decode, list_images
+from siamjax.io.lazy import Opened
+from siamjax.io.outlines import has_outlines, read_outlines
+from siamjax.io.read import Source, as_map, list_images, open_image
 from siamjax.io.stack import Stack, array_axes, as_stack
 
 _Item = Path | np.ndarray
@@ -50,26 +53,39 @@ def _match_by_number(first: Path, second: Path, *, scoring: bool) -> _Matches:
     return [(file, labels.get(key)) for key, file in own.items() if key in labels or not scoring]
 
 
-def _match(first: _Item, second: _Item, *, scoring: bool) -> _Matches:
-    folders = [isinstance(source, Path) and source.is_dir() for source in (first, second)]
-    if (
-        any(folders)
-        and isinstance(first, Path)
-        and isinstance(second, Path)
-        and (matches := _match_by_number(first, second, scoring=scoring))
-    ):
-        return matches
-    files, partners = (list_images(s) if isinstance(s, Path) else [] for s in (first, second))
+def _named(
+    path: _Item, role: tuple[str, ...], *, but: Collection[Path] = (), outlines: bool = False
+) -> dict[str, Path]:
+    """The files of a role by name, without those that are taken."""
+    if not isinstance(path, Path):
+        return {}
+    if not layouts.is_folder(path):
+        return names.by_name([path], role)
+    suffixes = layouts.SUFFIXES + layouts.OUTLINES * outlines
+    files = (outlines and layouts.images_below(path, suffixes)) or list_images(path)
+    return names.by_name([file for file in files if file.resolve() not in but], role, path)
+
+
+def _match(first: _Item, second: _Item, role: tuple[str, ...]) -> _Matches:
+    scoring = role != names.IMAGES
+    for source in (first, second):
+        if isinstance(source, Path) and not source.exists():
+            list_images(source)
+    folders = [isinstance(source, Path) and layouts.is_folder(source) for source in (first, second)]
     if not any(folders):
         return [(first, second)]
+    if isinstance(first, Path) and isinstance(second, Path):
+        first, second = layouts.base(first), layouts.base(second, labels=True)
+        if matches := _match_by_number(first, second, scoring=scoring):
+            return matches
+    own = _named(first, role)
     if isinstance(second, Path) and layouts.root_frames(second):  # Its frames are no labels.
         raise InputError(
             f"{second} has no gold masks, such as 01_GT/SEG/man_seg001.tif, for the files given. "
             "Name them by frame, as in 01/t001.tif or 01/t001_labels.tif, or give a mask folder."
         )
-    own = names.by_name(files, names.PREDICTIONS if scoring else names.IMAGES)
     taken = {file.resolve() for file in own.values()}  # One folder may hold both.
-    labels = names.by_name([p for p in partners if p.resolve() not in taken], names.LABELS)
+    labels = _named(second, names.LABELS, but=taken, outlines=True)
     if not own.keys() & labels.keys():
         a, b = (s if isinstance(s, Path) else "the array" for s in (first, second))
         raise InputError(
@@ -80,27 +96,35 @@ def _match(first: _Item, second: _Item, *, scoring: bool) -> _Matches:
     if scoring and spare and folders[0]:
         raise InputError(f"{spare[0]} has no partner in {first}. Add one, or move it away.")
     if unpaired := [file for name, file in own.items() if name not in labels] + spare:
-        log.warning("Without a partner of the same name: %s", ", ".join(map(str, unpaired)))
+        log.warning("Without a partner of the same name: %s", names.some(unpaired))
     return [(file, labels.get(name)) for name, file in own.items() if name in labels or not scoring]
 
 
-def _decode(source: _Item, what: str, *, indices: bool) -> tuple[np.ndarray, str, str]:
-    """The array, its stored axes, and its name for messages."""
+def _open(source: _Item, what: str, *, indices: bool) -> tuple[Opened, str]:
+    """The array with its stored axes, and its name for messages."""
     if isinstance(source, Path):
-        return *decode(source, indices=indices), str(source)
-    return source, array_axes(source.ndim, channels=False), f"the array of {what}"
+        return open_image(source, indices=indices), str(source)
+    return Opened(source, array_axes(source.ndim, channels=False)), f"the array of {what}"
+
+
+def _holds_outlines(labels: Path, image: _Item, scoring: bool) -> bool:
+    """A TIFF's overlay counts if the image is given as its own labels; a mask's may be stray."""
+    itself = isinstance(image, Path) and not scoring and image.samefile(labels)
+    return labels.suffix.lower() in layouts.OUTLINES or (itself and has_outlines(labels))
 
 
 def _read_pair(
     first: _Item, second: _Item | None, axes: str, channel: int | None, *, scoring: bool
 ) -> tuple[Stack, Stack | None]:
-    array, stored, name = _decode(first, "predictions" if scoring else "images", indices=scoring)
-    if second is None:
-        return as_stack(array, axes or stored, name=name, channel=channel), None
-    marks, mark_axes, mark_name = _decode(second, "labels", indices=True)
+    what = "predictions" if scoring else "images"
+    (array, stored, scale), name = _open(first, what, indices=scoring)
+    if second is None or (isinstance(second, Path) and _holds_outlines(second, first, scoring)):
+        image = as_stack(array, axes or stored, scale, name=name, channel=channel)
+        return image, None if second is None else read_outlines(second, image)
+    (marks, mark_axes, _), mark_name = _open(second, "labels", indices=True)
     if isinstance(first, np.ndarray) and array.shape[-3:-1] == marks.shape[-2:] != array.shape[-2:]:
-        stored = array_axes(array.ndim, channels=True)  # The labels show that it has channels.
-    image = as_stack(array, axes or stored, name=name, channel=channel)
+        stored = array_axes(first.ndim, channels=True)  # The labels show that it has channels.
+    image = as_stack(array, axes or stored, scale, name=name, channel=channel)
     if axes:  # It holds for the labels too, if they are laid out as the images are.
         kept = {a: n for a, n in zip(axes.upper(), array.shape, strict=True) if a not in "CS"}
         if marks.shape == tuple(kept.values()):
@@ -112,12 +136,19 @@ def _read_pair(
             f"{name} has its frames in the order {orders[0]}, but {mark_name} in the order "
             f"{orders[1]}. Save both alike."
         )
-    if image.frames.shape[:3] != label.frames.shape[:3]:
+    if image.shape[:3] != label.shape[:3]:
         raise InputError(
-            f"{name} has (frames, height, width) = {image.frames.shape[:3]}, but {mark_name} has "
-            f"{label.frames.shape[:3]}. They must be equal; if an axis was misread, give --axes."
+            f"{name} has (frames, height, width) = {image.shape[:3]}, but {mark_name} has "
+            f"{label.shape[:3]}. They must be equal; if an axis was misread, give --axes."
         )
     return image, label
+
+
+def brings_labels(path: Path) -> bool:
+    """Whether a path is the root of a Cell Tracking Challenge or DAVIS set with masks."""
+    list_images(path)  # A wrong path is the likelier mistake, so it is named first.
+    masks = layouts.base(path, labels=True)
+    return bool(layouts.gold_folders(path)) or (masks != path and masks.is_dir())
 
 
 def read_pairs(
@@ -127,23 +158,22 @@ def read_pairs(
     axes: str = "",
     channel: int | None = None,
     scoring: bool = False,
+    objects: bool = False,
 ) -> list[tuple[Stack, Stack | None]]:
     """Each image file or array with its label stack, or with None where a folder lacks one.
 
     For `scoring` the images are predictions: each label must have one, and others are not read.
-    Without `labels`, the images must be the root of a Cell Tracking Challenge set with gold masks.
+    With `objects`, a label image is then preferred to the probabilities beside it.
+    Without `labels`, the images must be the root of a layout that brings its own.
     """
     if labels is None:
-        if not (
-            isinstance(images, str | os.PathLike)
-            and list_images(images)  # A wrong path is the likelier mistake, so it is named first.
-            and layouts.gold_folders(Path(images))
-        ):
+        if not (isinstance(images, str | os.PathLike) and brings_labels(Path(images))):
             raise InputError("Training needs labels. Give --labels=PATH.")
         labels = images
-    sources = (
+    first, second = (
         Path(source) if isinstance(source, str | os.PathLike) else np.asarray(source)
         for source in (images, labels)
     )
-    matches = _match(*sources, scoring=scoring)
+    role = (names.OBJECTS if objects else names.PREDICTIONS) if scoring else names.IMAGES
+    matches = _match(first, second, role)
     return [_read_pair(*match, axes, channel, scoring=scoring) for match in matches]

@@ -2,38 +2,39 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+import re
+import shutil
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
-import numpy as np
-import tifffile
+_DRAFT = re.compile(r"\.\d+-(?:old-)?(.*)", re.DOTALL)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A hidden path to write to, which becomes `path` if the block succeeds."""
+    """A hidden path for a file or a folder, which becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{os.getpid()}-{path.name}")
+    draft, old = (path.with_name(f".{os.getpid()}-{age}{path.name}") for age in ("", "old-"))
     try:
         yield draft
+        if draft.is_dir() and path.exists():  # A folder cannot replace another in one step.
+            path.replace(old)
         draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        _remove(draft)
+        _remove(old)
 
 
-def write_stack(path: Path, array: np.ndarray, frame_axes: str) -> None:
-    """Write `(*frame axes, height, width)`, with or without a last axis of channels, as a TIFF.
-
-    It is an ImageJ hyperstack wherever ImageJ has names for the axes and the type.
-    """
-    has_channels = array.ndim > len(frame_axes) + 2
-    if has_channels:
-        array = np.moveaxis(array, -1, -3)
-    if frame_axes in ("I", "Q"):  # Unnamed pages, which ImageJ shows as slices
-        frame_axes = "Z"
-    imagej = frame_axes in ("", "T", "Z", "TZ") and array.dtype.char in "BHf"
-    axes = frame_axes + ("CYX" if has_channels else "YX")
-    with replacing(path) as draft:
-        tifffile.imwrite(
-            draft, array, imagej=imagej, photometric="minisblack", metadata={"axes": axes}
-        )
+def remove_drafts(paths: Collection[Path]) -> None:
+    """Delete what a killed process left of its attempts at these outputs."""
+    for folder in {path.parent for path in paths}:
+        for found in folder.glob(".*"):
+            if (draft := _DRAFT.fullmatch(found.name)) and folder / draft[1] in paths:
+                _remove(found)

@@ -49,6 +49,14 @@ class UNet(nn.Module):
         """Pixels by which the output is smaller than the input on each side."""
         return 6 * self.stride - 4 * self.stem if self.padding == "valid" else 0
 
+    @property
+    def reach(self) -> int:
+        """How far beyond a block of the bottom level its outputs see, in whole such blocks.
+
+        Each level's four convolutions add four of its pixels, and the bottom's two add two.
+        """
+        return 6 * self.stride
+
     @nn.compact
     def __call__(self, frame: jax.Array, *, train: bool = False) -> jax.Array:
         x, skips = self._encode(frame, self.widths[:-1], "down", train)

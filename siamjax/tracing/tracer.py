@@ -2,16 +2,17 @@
 
 import dataclasses
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from siamjax.errors import InputError
-from siamjax.io.channels import array_stack, model_frames
+from siamjax.io.channels import array_stack, model_stack
 from siamjax.io.clicks import Click, require_inside
 from siamjax.io.stack import Stack
-from siamjax.scaling import require_finite, scale_frame
+from siamjax.scaling import scale_frame
 from siamjax.tracing.region import RegionMethod
 from siamjax.tracing.verdicts import Trace, resolve
 from siamjax.tracing.walk import WalkMethod
@@ -38,6 +39,10 @@ def _as_clicks(clicks: ArrayLike) -> list[Click]:
                 "as whole numbers from 0."
             )
     return [Click(row, x, y, int(f[0]) if f else None) for row, (x, y, *f) in enumerate(array)]
+
+
+def _id_type(count: int) -> np.dtype:
+    return np.promote_types(np.uint16, np.min_scalar_type(count))
 
 
 def rows_by_frame(clicks: list[Click]) -> dict[int, list[int]]:
@@ -94,33 +99,33 @@ class Tracer:
         """`trace`'s label image, and for each click its status, confidence and outline."""
         takes = self.method.scale.channels
         stack = array_stack(image, axes, channel, takes=takes, chosen=self.channel)
-        return self.outline_stack(stack, _as_clicks(clicks), table="the clicks")
+        self.check(stack, rows := _as_clicks(clicks), table="the clicks")
+        labels = np.zeros(stack.shape[:3], _id_type(len(rows)))
+        traces: dict[int, Trace] = {}
+        for index, ids, found in self.outline_frames(stack, rows):
+            labels[index] = ids
+            traces |= found
+        shape = (*stack.sizes.values(), *labels.shape[1:])
+        return labels.reshape(shape), [traces[row] for row in range(len(rows))]
 
-    def frames(self, stack: Stack) -> np.ndarray:
-        """A stack's frames with the channels that the tracer takes."""
-        return model_frames(stack, takes=self.method.scale.channels, chosen=self.channel)
+    def frames(self, stack: Stack) -> Stack:
+        """A stack with the channels that the tracer takes."""
+        return model_stack(stack, takes=self.method.scale.channels, chosen=self.channel)
 
     def check(self, stack: Stack, clicks: list[Click], *, table: str) -> None:
         """Refuse a stack or clicks that cannot be traced. `table` names the clicks in messages."""
-        count, height, width, _ = self.frames(stack).shape
-        require_finite(stack)
-        require_inside(clicks, (count, height, width), table=table, image=stack.name)
+        require_inside(clicks, self.frames(stack).shape[:3], table=table, image=stack.name)
 
-    def outline_stack(
-        self, stack: Stack, clicks: list[Click], *, table: str
-    ) -> tuple[np.ndarray, list[Trace]]:
-        """`outline` for a stack and clicks that were read."""
-        self.check(stack, clicks, table=table)
-        frames, rows = self.frames(stack), rows_by_frame(clicks)
-        most = max(map(len, rows.values()), default=0)
-        labels = np.zeros(frames.shape[:3], np.promote_types(np.uint16, np.min_scalar_type(most)))
-        traces: dict[int, Trace] = {}
-        for index, own in rows.items():
-            points = np.array([(clicks[row].y, clicks[row].x) for row in own])
-            points = points.clip(0, np.array(labels.shape[1:]) - 1)
-            frame = scale_frame(frames[index], self.percentiles)
+    def outline_frames(
+        self, stack: Stack, clicks: list[Click]
+    ) -> Iterator[tuple[int, np.ndarray, dict[int, Trace]]]:
+        """Each clicked frame's index, its ids, and its traces by their places among `clicks`."""
+        frames = self.frames(stack)
+        for index, rows in sorted(rows_by_frame(clicks).items()):
+            labels = np.zeros(stack.shape[1:3], _id_type(len(rows)))
+            points = np.array([(clicks[row].y, clicks[row].x) for row in rows])
+            points = points.clip(0, np.array(labels.shape) - 1)
+            frame = scale_frame(frames.frame(index), self.percentiles)
             options = self.method.candidates(self.variables, frame, points)
-            found = resolve(options, points, labels[index], min_confidence=self.min_confidence)
-            traces.update(zip(own, found, strict=True))
-        shape = (*stack.sizes.values(), *labels.shape[1:])
-        return labels.reshape(shape), [traces[row] for row in range(len(clicks))]
+            found = resolve(options, points, labels, min_confidence=self.min_confidence)
+            yield index, labels, dict(zip(rows, found, strict=True))

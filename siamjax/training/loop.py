@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 # (variables, step) -> metrics. The lowest `val_loss` marks the best checkpoint; without that
 # metric the best is the latest.
 Validate = Callable[[dict[str, Any], int], dict[str, float]]
+Feed = Callable[[int], Any]  # The steps done -> the data on the device, always of one shape
 
 
 def _parts(state: TrainState) -> dict[str, Any]:
@@ -48,7 +49,7 @@ def _require_finite(values: Any, what: str, step: int, run: Run) -> None:
 
 def fit(
     task: Task,
-    data: Any,
+    feed: Feed,
     optimizer: optax.GradientTransformation,
     run: Run,
     validate: Validate,
@@ -67,6 +68,7 @@ def fit(
     A checkpoint follows each validation.
     """
     start = run.steps().get("latest", 0)
+    data = feed(start)
     if accumulate > 1:
         optimizer = optax.MultiSteps(optimizer, accumulate).gradient_transformation()
     init_key, key = jax.random.split(jax.random.key(seed))
@@ -96,6 +98,7 @@ def fit(
         disable=not progress,
     ) as bar:
         for step in range(start + 1, steps + 1):
+            data = feed(step - 1)
             for _ in range(accumulate):
                 state, loss = advance(state, data, key)
                 if losses:  # One batch behind, so that the device does not wait for the host.
@@ -112,6 +115,6 @@ def fit(
             _require_finite(row, "the validation loss", step, run)
             history.append(row | {"seconds": round(time.monotonic() - began, 1)})
             run.write_metrics(history)
-            run.save(step, _parts(state), loss=row.get("val_loss", 0.0))
+            run.save(step, _parts(state), loss=row.get("val_loss", 0.0), row=row)
             draw_curves(run.path / "curves.png", history)
             bar.set_postfix({name: row[name] for name in ("loss", "val_loss") if name in row})

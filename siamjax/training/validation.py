@@ -1,67 +1,106 @@
-"""Scoring a segmenter on its held-out frames while it trains."""
+"""Scoring a segmenter on its held-out frames while it trains, and tuning its objects' cuts."""
 
+import dataclasses
 import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from siamjax import runtime
 from siamjax.dataset import Dataset
-from siamjax.inference.network import class_probabilities
+from siamjax.inference.network import Network
 from siamjax.metrics import Confusion, confusion, isbi_scores, pixel_scores
+from siamjax.objects import Cuts
 from siamjax.pictures import draw_overlay
+from siamjax.scaling import Levelled, level
+from siamjax.training.feed import boxes
 from siamjax.training.loop import Validate
 from siamjax.training.step import Task
+from siamjax.training.tuning import Case, tune
 
 _MOST_OVERLAYS = 20
+_MOST_FRAMES, _MOST_TUNED = 24, 6  # They bound the time and memory of a validation.
 
 
-def segmentation_validator(task: Task, dataset: Dataset, folder: Path, *, steps: int) -> Validate:
+class _Held(NamedTuple):
+    """The best labelled window of a frame, not binned."""
+
+    frame: int
+    pair: tuple[Levelled, Levelled]
+    labels: np.ndarray
+    weights: np.ndarray
+    ids: np.ndarray | None
+
+
+def _spread(items: Sequence[Any], most: int) -> Sequence[Any]:
+    return items[:: math.ceil(len(items) / most)]
+
+
+def _hold(
+    dataset: Dataset,
+    index: int,
+    percentiles: tuple[float, float],
+    objects: Callable[[int], np.ndarray] | None,
+) -> _Held:
+    binning, ids = dataset.meaning.binning, objects(index) if objects else None
+    height, width = size = dataset.source.sizes[index]
+    weights = dataset.weights[index].repeat(binning, 0).repeat(binning, 1)[:height, :width]
+    labels = dataset.labels[index] if ids is None or dataset.meaning.diameter is None else ids > 0
+    marked = weights if ids is None else ids
+    box = max(boxes(size, 1024 * min(binning, 2)), key=lambda box: np.count_nonzero(marked[box]))
+    before = dataset.previous[index] if dataset.meaning.paired else index
+    frames = (level(dataset.source.pixels[n], percentiles) for n in (index, before))
+    frame, previous = (frame._replace(pixels=frame.pixels[box].copy()) for frame in frames)
+    own = None if ids is None else ids[box].copy()
+    return _Held(index, (frame, previous), labels[box].copy(), weights[box].copy(), own)
+
+
+def segmentation_validator(
+    task: Task,
+    dataset: Dataset,
+    folder: Path,
+    *,
+    steps: int,
+    percentiles: tuple[float, float],
+    objects: Callable[[int], np.ndarray] | None,
+) -> Validate:
     """Score the validation frames and draw the first into `folder`.
 
-    With no validation frames there are no scores, and the picture shows a training frame.
+    `objects` gives a frame's true ids, if the model finds objects; their cuts are then tuned.
+    With no validation frames there are no scores, and training frames serve for the rest.
     """
     meaning, loss = dataset.meaning, runtime.jit(task.loss)
-    classes = range(1, len(meaning.values))
+    unseen = bool(dataset.validation)
+    frames = _spread(dataset.validation or dataset.train, _MOST_FRAMES if unseen else _MOST_TUNED)
+    held = [
+        _hold(dataset, n, percentiles, objects) for n in frames[: None if unseen or objects else 1]
+    ]
     membrane = None if meaning.membrane is None else meaning.values.index(meaning.membrane)
+    network = Network(task.module, {}, meaning.binning)
 
-    def predict(variables: dict[str, Any], index: int) -> np.ndarray:
-        pair = (index, dataset.previous[index] if meaning.paired else index)
-        return class_probabilities(
-            task.module, variables, *(dataset.frames[i][None] for i in pair)
-        )[0]
-
-    def draw(index: int, probability: np.ndarray, step: int) -> None:
-        labels = dataset.labels[index]
+    def draw(case: _Held, probability: np.ndarray, step: int) -> None:
         if membrane is None:
-            shown, chance, truth = "foreground", 1 - probability[..., 0], labels != 0
+            shown, chance, truth = "foreground", 1 - probability[..., 0], case.labels != 0
         else:
-            shown, chance, truth = "membrane", probability[..., membrane], labels == membrane
+            shown, chance, truth = "membrane", probability[..., membrane], case.labels == membrane
         # Later pictures of the same twentieth of the run replace the earlier.
         percent = math.ceil(step * _MOST_OVERLAYS / steps) * 100 // _MOST_OVERLAYS
-        role = "Validation" if dataset.validation else "Training"
         draw_overlay(
             folder / f"{percent:03d}-percent.png",
-            dataset.frames[index],
+            case.pair[0].scaled(),
             chance,
             truth,
-            dataset.weights[index] > 0,
+            case.weights > 0,
             shown=shown,
-            title=f"{role} frame {index}, step {step}",
+            title=f"{'Validation' if unseen else 'Training'} frame {case.frame}, step {step}",
         )
 
-    def validate(variables: dict[str, Any], step: int) -> dict[str, float]:
-        frames = dataset.validation or dataset.train[:1]
-        probabilities = [predict(variables, index) for index in frames]
-        if not np.isfinite(probabilities[0]).all():
-            return {"val_loss": np.nan}
-        draw(frames[0], probabilities[0], step)
-        if not dataset.validation:
-            return {}
+    def class_scores(probabilities: list[np.ndarray]) -> dict[str, Any]:
+        classes = range(1, len(meaning.values))
         sums, counts, rand = np.zeros(2), np.zeros((len(classes), 4)), []
-        for index, probability in zip(frames, probabilities, strict=True):
-            labels, weights = dataset.labels[index], dataset.weights[index]
+        for (_, _, labels, weights, _), probability in zip(held, probabilities, strict=True):
             logits = np.log(np.maximum(probability, np.finfo(np.float32).tiny))
             sums += loss(logits[None], (labels[None], weights[None]))
             chosen, known = probability.argmax(axis=-1), weights > 0
@@ -73,8 +112,24 @@ def segmentation_validator(task: Task, dataset: Dataset, folder: Path, *, steps:
             "val_loss": sums[0] / sums[1],
             "val_jaccard": pixel_scores(Confusion(*counts.T))["jaccard"].mean(),
         }
-        if rand:
-            metrics["val_v_rand_thin_slice_mean"] = np.mean(rand)
-        return {name: float(value) for name, value in metrics.items()}
+        return metrics | ({"val_v_rand_thin_slice_mean": np.mean(rand)} if rand else {})
+
+    def validate(variables: dict[str, Any], step: int) -> dict[str, float]:
+        current = dataclasses.replace(network, variables=variables)
+        probabilities = [current.whole(*case.pair) for case in held]
+        if not np.isfinite(probabilities[0]).all():
+            return {"val_loss": np.nan}
+        draw(held[0], probabilities[0], step)
+        metrics = class_scores(probabilities) if unseen and not meaning.diameter else {}
+        cases = [
+            Case(*meaning.inside_and_core(probability), case.ids, case.weights > 0)
+            for case, probability in zip(held, probabilities, strict=True)
+            if case.ids is not None and case.ids.any()
+        ]
+        if cases:
+            areas = np.concatenate([np.bincount(case.ids.ravel())[1:] for case in cases])
+            start = Cuts(min_size=float(np.percentile(areas[areas > 0], 2)) / 2)
+            metrics |= tune(_spread(cases, _MOST_TUNED), start)
+        return {n: float(x) for n, x in metrics.items() if unseen or not n.startswith("val_")}
 
     return validate

@@ -1,0 +1,98 @@
+"""The frames of all training files as one numbered list that is read on demand, and its split."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from siamjax.errors import InputError
+from siamjax.io.channels import model_stack
+from siamjax.io.layouts import in_sequence
+from siamjax.io.names import follows
+from siamjax.io.stack import Stack
+from siamjax.streams import OnDemand
+
+Pairs = Sequence[tuple[Stack, Stack | None]]
+UNPAIRED = "Each image is paired with itself. If they are consecutive, give --sequence."
+
+
+def continues(before: Stack, after: Stack, *, sequence: bool) -> bool:
+    """Whether a file carries on directly from another: in a known layout, or on request."""
+    known = in_sequence(after.name) and len(after) == 1
+    if not ((sequence or known) and follows(before.name, after.name)):
+        return False
+    if sequence and before.frame_shape != after.frame_shape:
+        raise InputError(
+            f"{before.name} and {after.name} differ in size, so they are no sequence. "
+            "Leave out --sequence."
+        )
+    return before.frame_shape == after.frame_shape
+
+
+class Collection:
+    """Images and their labels, frame by frame.
+
+    Attributes:
+        channels: Per frame.
+        sizes: Each frame's height and width.
+        pixels: Each frame as read, `(height, width, channels)`.
+        names: For each frame with a label file, that file's name.
+        masks: For those frames, the 2-D labels.
+    """
+
+    def __init__(self, pairs: Pairs) -> None:
+        self.channels = next(image for image, label in pairs if label).shape[-1]
+        for image, _ in pairs:
+            if image.shape[-1] != self.channels or min(image.shape[1:3]) < 2:
+                raise InputError(
+                    f"{image.describe()}. Each training image needs the first one's "
+                    f"{self.channels} channel(s), and sides of 2 pixels or more. See --axes and "
+                    "--channel."
+                )
+        self._stacks = [model_stack(image, takes=self.channels, chosen=None) for image, _ in pairs]
+        images = [(stack, n) for stack in self._stacks for n in range(len(stack))]
+        labels = [(label, n) for image, label in pairs for n in range(len(image))]
+        own = {index: (label, n) for index, (label, n) in enumerate(labels) if label}
+        self.sizes = [stack.shape[1:3] for stack, _ in images]
+        self.pixels = OnDemand(len(images), lambda i: images[i][0].frame(images[i][1]))
+        self.names = {index: label.name for index, (label, _) in own.items()}
+        self.masks = OnDemand(len(images), lambda i: own[i][0].frame(own[i][1])[..., 0])
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def predecessors(self, *, sequence: bool) -> list[int]:
+        """For each frame the index of the one before it, or its own if it starts a sequence."""
+        previous: list[int] = []
+        for before, stack in zip([None, *self._stacks], self._stacks, strict=False):
+            linked = before and continues(before, stack, sequence=sequence)
+            previous += (stack.predecessors(before if linked else None) + len(previous)).tolist()
+        return previous
+
+
+def fingerprint(facts: object, *groups: Iterable[np.ndarray]) -> str:
+    """Tells this data from any other, wherever its files lie."""
+    digest = hashlib.sha256(repr(facts).encode())
+    for arrays in groups:
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array, "<f4").data)
+    return digest.hexdigest()
+
+
+def split_frames(
+    labelled: list[int], count: int, chosen: tuple[int, ...] | None, stride: int
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The training and the validation frames among the labelled ones of `count`."""
+    if chosen is None:
+        chosen = tuple(labelled[::stride]) if len(labelled) >= stride else ()
+    if unusable := sorted(set(chosen) - set(labelled)):
+        raise InputError(
+            f"config.data.val_frames names {unusable}, but only labelled frames can validate. "
+            f"There are {count} frames, counted from 0, and {len(labelled)} have labels."
+        )
+    train = tuple(sorted(set(labelled) - set(chosen)))
+    if not train:
+        raise InputError(
+            "config.data.val_frames holds out every labelled frame. Leave some to train on."
+        )
+    return train, tuple(sorted(set(chosen)))

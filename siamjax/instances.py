@@ -1,0 +1,90 @@
+"""From images and masks of objects to what training needs: their scale, ids, and what is known."""
+
+import numpy as np
+from scipy import ndimage
+
+from siamjax.cells import cell_ids, labelled_frames
+from siamjax.collection import Collection, fingerprint, split_frames
+from siamjax.dataset import OBJECT_CLASSES, Dataset, Meaning
+from siamjax.scaling import bin_frame, scale_frame
+from siamjax.streams import OnDemand
+
+_MOST_BINNING = 16
+_BINS = 24  # Of each feature that tells the background from unlabelled objects
+
+
+def plain_background(frame: np.ndarray, ids: np.ndarray, diameter: float) -> np.ndarray:
+    """Where a scaled frame in which only some objects are labelled surely has none.
+
+    A look, by brightness and by texture, that is common outside the labelled objects and rare
+    inside them is the background's; an unlabelled object looks like the labelled ones. A thin
+    ring around each labelled object counts too, or nothing would teach where objects end.
+    """
+    sigma, looks = max(diameter / 16, 1), np.zeros(ids.shape, int)
+    smooth = ndimage.gaussian_filter(frame, (sigma, sigma, 0))
+    rough = ndimage.gaussian_filter(((frame - smooth) ** 2).sum(axis=-1), 2 * sigma)
+    inside = ids > 0
+    contrast = smooth[inside].mean(axis=0) - smooth.mean(axis=(0, 1))  # Weighs the channels.
+    for feature in (smooth @ contrast, np.log(rough + 1e-6)):
+        low, high = np.percentile(feature, (0.5, 99.5))
+        edges = np.linspace(low, high, _BINS - 1)
+        looks = looks * _BINS + np.searchsorted(edges, feature)
+    within, outside = (
+        ndimage.gaussian_filter(np.bincount(part, minlength=_BINS**2).reshape(_BINS, -1) / 1.0, 0.7)
+        / max(part.size, 1)
+        for part in (looks[inside], looks[~inside])
+    )
+    plain = ((within < 0.15 * outside) & (outside > 0.01 * outside.max())).ravel()[looks]
+    # The edges of unlabelled objects, and flat places within them, look plain too.
+    near = ndimage.uniform_filter(plain.astype(np.float32), max(int(diameter / 3), 3)) > 0.97
+    return np.asarray((plain & near) | ndimage.binary_dilation(inside, iterations=2))
+
+
+def build_instances(
+    source: Collection,
+    *,
+    previous: list[int],
+    diameter: float,
+    percentiles: tuple[float, float] = (0, 100),
+    val_frames: tuple[int, ...] | None = None,
+    val_stride: int = 10,
+    ignore_label: int | None = None,
+    partial: bool = False,
+) -> tuple[Dataset, np.ndarray]:
+    """Prepare frames, binned until their objects are about `diameter` across, and their ids.
+
+    A frame without objects counts as unlabelled. Also returns the training objects' areas.
+    """
+    counted = {n: np.bincount(ids.ravel())[1:] for n, ids in labelled_frames(source, ignore_label)}
+    train, validation = split_frames(list(counted), len(source), val_frames, val_stride)
+    areas = np.concatenate([counted[index][counted[index] > 0] for index in train])
+    typical = float(2 * np.sqrt(np.median(areas) / np.pi))
+    binning = int(np.clip(round(typical / diameter), 1, _MOST_BINNING))
+
+    def middles(array: np.ndarray) -> np.ndarray:
+        lines = (np.arange(0, n, binning) + binning // 2 for n in array.shape)
+        return array[np.ix_(*map(np.minimum, lines, np.subtract(array.shape, 1)))]
+
+    def known(index: int) -> np.ndarray:
+        usable = middles(source.masks[index]) != ignore_label
+        if partial and ids[index].any():
+            usable &= plain_background(frames[index], ids[index], typical / binning)
+        return np.asarray(usable, np.float32)
+
+    count = len(source)
+    frames = OnDemand(
+        count, lambda n: bin_frame(scale_frame(source.pixels[n], percentiles), binning)
+    )
+    ids = OnDemand(count, lambda n: middles(cell_ids(source, n, ignore_label)))
+    paired = any(previous[index] != index for index in train)
+    meaning = Meaning(source.channels, OBJECT_CLASSES, None, paired, typical, binning)
+    used = sorted({*counted, *(previous[index] for index in counted)})
+    identity = fingerprint(
+        (used, [previous[index] for index in counted]),
+        (source.pixels[index] for index in used),
+        (source.masks[index] for index in counted),
+    )
+    weights = OnDemand(count, known)
+    return Dataset(
+        source, frames, ids, weights, previous, train, validation, meaning, identity
+    ), areas
