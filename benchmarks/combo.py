@@ -2,9 +2,11 @@
 
     python benchmarks/combo.py PhC-C2DH-U373 --out=runs/u373
 
-Each test cell gets one simulated click on a random boundary pixel, `--starts` times over. With
-`all`, the splits are the folds of a five-fold cross-validation. Each split's result is saved, so
-the same command carries on after an interruption. `--config.KEY=VALUE` flags go to `train`.
+For a tracer, each test cell gets one simulated click on a random boundary pixel, `--starts` times
+over; `--config=cells` gets no clicks. With `all`, the splits are the folds of a five-fold
+cross-validation. If `--test` is given and k is all the images, none validates. Each split's result
+is saved, so the same command carries on after an interruption. `--config.KEY=VALUE` flags go to
+`train`.
 """
 
 import argparse
@@ -20,9 +22,11 @@ from scipy import ndimage
 from siamjax import load
 from siamjax.cells import Cell, edge_clicks, find_cells
 from siamjax.geometry import fill
+from siamjax.inference.segmenter import Segmenter
 from siamjax.io.pairs import read_pairs
 from siamjax.io.write import replacing
 from siamjax.metrics import confusion, object_scores, pixel_scores, surface_distances
+from siamjax.tracing.tracer import Tracer
 from siamjax.tracing.verdicts import Trace
 
 Case = tuple[np.ndarray, np.ndarray]  # An image with its channels last, and its cells' ids
@@ -48,8 +52,8 @@ def choose(count: int, shots: str, split: int) -> tuple[np.ndarray, np.ndarray]:
     return order[: int(shots) + 1], order[int(shots) + 1 :]
 
 
-def train(cases: list[Case], folder: Path, flags: list[str]) -> float:
-    """Train on all cases but the last, and return the seconds taken; NaN if it was resumed."""
+def train(cases: list[Case], folder: Path, flags: list[str], *, shots: str = "all") -> float:
+    """Train on `shots` cases and validate on the next. Returns the seconds; NaN if it resumed."""
     (folder / "data").mkdir(parents=True, exist_ok=True)
     for index, (image, ids) in enumerate(cases):
         planes = np.moveaxis(image, -1, 0)
@@ -59,7 +63,7 @@ def train(cases: list[Case], folder: Path, flags: list[str]) -> float:
     resumed, timing = (folder / "run").exists(), folder / "seconds.json"
     if not timing.exists():
         data = [f"--{name}={folder / 'data'}" for name in ("images", "labels")]
-        held_out = f"--config.data.val_frames=({len(cases) - 1},)"
+        held_out = f"--config.data.val_frames={() if shots == str(len(cases)) else len(cases) - 1}"
         _, seconds = siamjax("train", *data, f"--workdir={folder / 'run'}", held_out, *flags)
         timing.write_text(json.dumps(np.nan if resumed else seconds))
     return float(json.loads(timing.read_bytes()))
@@ -99,8 +103,20 @@ def combine(own: np.ndarray, partner: np.ndarray) -> np.ndarray:
     return result
 
 
+def means(scores: list[dict[str, float]]) -> dict[str, float]:
+    return {name: float(np.mean([score[name] for score in scores])) for name in scores[0]}
+
+
+def test_without_clicks(model: Segmenter, cases: list[Case]) -> dict[str, float]:
+    found, truths = [model.segment(image, axes="YXC") for image, _ in cases], [c[1] for c in cases]
+    pooled = {f"pooled {name}": score for name, score in object_scores(found, truths).items()}
+    return means(list(map(image_scores, found, truths))) | pooled
+
+
 def test(run: Path, partner: Path | None, cases: list[Case], starts: int) -> dict[str, float]:
     tracer, other = load(run), partner and load(partner)
+    if not isinstance(tracer, Tracer):
+        return test_without_clicks(tracer, cases)
     tracer.outline(cases[0][0], [(0, 0)], axes="YXC")  # Compiles.
     rng, scores, traced, seconds = np.random.default_rng(0), [], [], 0.0
     for image, ids in cases:
@@ -124,8 +140,7 @@ def test(run: Path, partner: Path | None, cases: list[Case], starts: int) -> dic
         "traces over 0.8": iou > 0.8,
         "traces over 0.8 flagged": flagged[iou > 0.8],
     }
-    result = {name: float(np.mean([score[name] for score in scores])) for name in scores[0]}
-    result["ms per cell"] = 1000 * seconds / len(iou)
+    result = means(scores) | {"ms per cell": 1000 * seconds / len(iou)}
     return result | {name: int(chosen.sum()) for name, chosen in counts.items()}
 
 
@@ -163,7 +178,7 @@ def main() -> None:
             partner = args.partner and args.out / f"{args.partner}-k{shots}-split{split}/run"
             if not (saved := folder / "result.json").exists():
                 settings = [f"--config={args.config}", f"--config.seed={split}", *flags]
-                seconds = train([cases[i] for i in known], folder, settings)
+                seconds = train([cases[i] for i in known], folder, settings, shots=shots)
                 result = test(folder / "run", partner, tested, args.starts)
                 with replacing(saved) as draft:
                     draft.write_text(json.dumps(result | {"train seconds": seconds}))

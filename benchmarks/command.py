@@ -1,14 +1,25 @@
 """Running siamjax as its users do, so that times include start-up and compiling."""
 
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 
+def measured(*words: object) -> tuple[str, float, float]:
+    """The command's output, the seconds from its start to its end, and its peak memory in GB."""
+    command = list(map(str, [sys.executable, Path(__file__).parents[1] / "launch.py", *words]))
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return output, time.perf_counter() - start, usage.ru_maxrss * unit / 1e9
+
+
 def siamjax(*words: object) -> tuple[str, float]:
     """The command's output, and the seconds from its start to its end."""
-    command = [sys.executable, Path(__file__).parents[1] / "launch.py", *words]
-    start = time.perf_counter()
-    result = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True)
-    return result.stdout, time.perf_counter() - start
+    return measured(*words)[:2]

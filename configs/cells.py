@@ -37,9 +37,8 @@ def get_config() -> ConfigDict:
         brightness=0.15,
         contrast=0.7,
         gamma=0.5,
-        noise=0.04,
-        blur=1.0,
-        shading=1.0,
+        noise=0.02,
+        blur=0.6,
         self_pair=0.15,
     )
     config.optimizer.update(

@@ -20,7 +20,7 @@ class Cuts(NamedTuple):
     """
 
     threshold: float = 0.5
-    core_threshold: float = 0.5
+    core_threshold: float = 0.7
     min_size: float = 10
 
 

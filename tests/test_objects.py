@@ -127,7 +127,7 @@ def test_tuning_parts_merged_objects_and_otherwise_keeps_the_start():
     ids = np.zeros((20, 40), int)
     ids[4:16, 4:20], ids[4:16, 20:36] = 1, 2
     inside, seam = 0.99 * (ids > 0), abs(np.arange(40) - 19.5) < 1
-    for bridge, expected in ((0.1, 0.5), (0.8, 0.85)):
+    for bridge, expected in ((0.1, 0.7), (0.8, 0.85)):
         case = Case(inside, inside * np.where(seam, bridge, 1), ids, ids >= 0)
         found = tune([case], objects.Cuts())
         assert (found["core_threshold"], found["threshold"]) == (expected, 0.5)

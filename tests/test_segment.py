@@ -58,7 +58,7 @@ def folder(tmp_path):
 
 
 def test_touching_cells_are_parted_by_the_stored_cuts(cells, cells_run):
-    assert f1(ndimage.label(IDS > 0)[0]) < 0.7 < 0.9 < f1(cells.segment(IMAGE))
+    assert f1(ndimage.label(IDS > 0)[0]) < 0.9 < 0.95 < f1(cells.segment(IMAGE))
     row = json.loads((cells_run / "metrics.jsonl").read_text().splitlines()[-1])
     assert cells.cuts == tuple(row[name] for name in cells.cuts._fields)
     assert row["val_instance_f1"] > 0.85

@@ -4,8 +4,6 @@ A handful of images seldom shows touching objects, an empty field or a blank bor
 made up from what there is.
 """
 
-import os
-
 import numpy as np
 from scipy import ndimage
 
@@ -13,13 +11,10 @@ from siamjax.dataset import CORE, RIM
 from siamjax.scaling import scale_frame
 from siamjax.training.feed import Window
 
-_RIM, _SEAM = (
-    int(os.environ.get("RIM", 1)),
-    int(os.environ.get("SEAM", 2)),
-)  # Pixels from the background, and from another object, that are no core
+_RIM, _SEAM = 1, 2  # Pixels from the background, and from another object, that are no core
 _MARGIN = 3  # A pasted object brings this much of its surroundings.
 _MOST_HIDDEN = 0.3
-_MOST_WEIGHT = float(os.environ.get("MW", 8))
+_MOST_WEIGHT = 8  # Of a small object's pixels
 _BORDERED = 0.15  # The share of the windows with a blank border
 
 
@@ -74,9 +69,11 @@ def _crowded(source: Window, share: float, rng: np.random.Generator) -> Window:
         for id, box in found
         if all(s.start > 0 and s.stop < n for s, n in zip(box, source.labels.shape, strict=True))
     ]
+    # Small guests are preferred: they are rare, and a merger hides them most easily.
+    odds = np.array([1 / sum(s.stop - s.start for s in box) for _, box in whole]) ** 1.5
     for host in found if whole else ():
         if rng.random() < share:
-            _paste(window, source, host, whole[rng.integers(len(whole))], rng)
+            _paste(window, source, host, whole[rng.choice(len(whole), p=odds / odds.sum())], rng)
     return window
 
 

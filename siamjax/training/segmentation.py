@@ -12,9 +12,9 @@ from siamjax.models.layers import centre_crop
 from siamjax.training.feed import DeviceData
 from siamjax.training.step import Example, Task
 
-# A patch is cut from a window of at least this size, which is the whole of most frames. In a
-# larger frame it bounds the work that the elastic field costs.
-_WINDOW = 512
+# A patch is cut from a window that is this many of the field's largest sigma wide, up to a size
+# which is the whole of most frames. That bounds the work that the elastic field costs.
+_SIGMAS, _WINDOW = 7, 512
 
 
 def _draw(
@@ -37,7 +37,7 @@ def _draw(
     centre = data.centres[frame, (where * data.centres.shape[1]).astype(int)]
 
     shape = tuple((patch_size or side) + 2 * module.margin for side in size)
-    window = np.minimum(size, max(_WINDOW, 2 * max(shape)))
+    window = np.minimum(size, max(min(_SIGMAS * settings.sigma[1], _WINDOW), 2 * max(shape)))
     corner = jnp.clip(centre - window / 2, 0, size - window).astype(int)
 
     def cut(stack: jax.Array) -> jax.Array:

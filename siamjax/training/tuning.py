@@ -1,7 +1,7 @@
 """Choosing the thresholds and the smallest object that score best on labelled frames."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,9 @@ from siamjax.metrics import Confusion, confusion, object_scores, pixel_scores
 from siamjax.objects import Cuts, mark, number
 
 # A few frames favour some setting by chance, so each step away from the start must gain this.
-_LEAST_GAIN = 0.002
+# On frames that were trained on, it must gain more.
+_LEAST_GAIN, _LEAST_IF_SEEN = 0.002, 0.008
+_TOO_FEW = 20  # Pixels; smaller finds are more often false than true, unless all objects are tiny.
 
 
 class Case(NamedTuple):
@@ -32,8 +34,16 @@ def _objects(case: Case, cuts: Cuts) -> np.ndarray:
     return ids * (judged[ids] & case.known)
 
 
-def tune(cases: Sequence[Case], start: Cuts) -> dict[str, float]:
+def starting_cuts(truths: Iterable[np.ndarray]) -> Cuts:
+    """The cuts that suit most data, with a smallest object well below these frames' small ones."""
+    areas = np.concatenate([np.bincount(ids.ravel())[1:] for ids in truths])
+    small, typical = np.percentile(areas[areas > 0], (2, 50))
+    return Cuts(min_size=float(max(small / 2, min(_TOO_FEW, typical / 8))))
+
+
+def tune(cases: Sequence[Case], start: Cuts, *, unseen: bool = True) -> dict[str, float]:
     """The best cuts near `start`, by their names, and the scores that they give."""
+    gain = _LEAST_GAIN if unseen else _LEAST_IF_SEEN
     truths = [case.ids for case in cases]
 
     @functools.cache
@@ -53,7 +63,7 @@ def tune(cases: Sequence[Case], start: Cuts) -> dict[str, float]:
 
     size, best = start.min_size, start
     ladders = {
-        "core_threshold": ((0.7, 0.85, 0.93), (0.3, 0.15)),
+        "core_threshold": ((0.85, 0.93), (0.5, 0.3, 0.15)),
         "threshold": ((0.65, 0.8), (0.35, 0.2)),
         "min_size": ((1.5 * size, 2 * size), (size / 2, size / 4)),
     }
@@ -62,7 +72,7 @@ def tune(cases: Sequence[Case], start: Cuts) -> dict[str, float]:
         for values in directions:
             for steps, value in enumerate(values, start=1):
                 trial = here._replace(**{name: value})
-                if merit(trial) > max(merit(best), merit(here) + steps * _LEAST_GAIN):
+                if merit(trial) > max(merit(best), merit(here) + steps * gain):
                     best = trial
                 elif merit(trial) < merit(here):
                     break

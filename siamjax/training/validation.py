@@ -12,13 +12,12 @@ from siamjax import runtime
 from siamjax.dataset import Dataset
 from siamjax.inference.network import Network
 from siamjax.metrics import Confusion, confusion, isbi_scores, pixel_scores
-from siamjax.objects import Cuts
 from siamjax.pictures import draw_overlay
 from siamjax.scaling import Levelled, level
 from siamjax.training.feed import boxes
 from siamjax.training.loop import Validate
 from siamjax.training.step import Task
-from siamjax.training.tuning import Case, tune
+from siamjax.training.tuning import Case, starting_cuts, tune
 
 _MOST_OVERLAYS = 20
 _MOST_FRAMES, _MOST_TUNED = 24, 6  # They bound the time and memory of a validation.
@@ -127,9 +126,8 @@ def segmentation_validator(
             if case.ids is not None and case.ids.any()
         ]
         if cases:
-            areas = np.concatenate([np.bincount(case.ids.ravel())[1:] for case in cases])
-            start = Cuts(min_size=float(np.percentile(areas[areas > 0], 2)) / 2)
-            metrics |= tune(_spread(cases, _MOST_TUNED), start)
+            start = starting_cuts(case.ids for case in cases)
+            metrics |= tune(_spread(cases, _MOST_TUNED), start, unseen=unseen)
         return {n: float(x) for n, x in metrics.items() if unseen or not n.startswith("val_")}
 
     return validate
