@@ -44,5 +44,5 @@ def get_config() -> ConfigDict:
     config.optimizer.update(
         name="muon", learning_rate=0.01, weight_decay=0.1, schedule="linear", warmup=0.03
     )
-    config.train.update(steps=2000, batch_size=6, patch_size=112, average=0.98, validate_every=1000)
+    config.train.update(steps=2400, batch_size=6, patch_size=112, average=0.98, validate_every=800)
     return config

@@ -1,16 +1,24 @@
 """From images and masks of objects to what training needs: their scale, ids, and what is known."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import ndimage
 
 from siamjax.cells import cell_ids, labelled_frames
 from siamjax.collection import Collection, fingerprint, split_frames
 from siamjax.dataset import OBJECT_CLASSES, Dataset, Meaning
+from siamjax.objects import depths
 from siamjax.scaling import bin_frame, scale_frame
 from siamjax.streams import OnDemand
 
 _MOST_BINNING = 16
 _BINS = 24  # Of each feature that tells the background from unlabelled objects
+
+
+class Census(NamedTuple):
+    objects: int  # In the training frames
+    margin: float  # No labelled object lies wholly this near to its frame's edge.
 
 
 def plain_background(frame: np.ndarray, ids: np.ndarray, diameter: float) -> np.ndarray:
@@ -50,12 +58,15 @@ def build_instances(
     val_stride: int = 10,
     ignore_label: int | None = None,
     partial: bool = False,
-) -> tuple[Dataset, np.ndarray]:
+) -> tuple[Dataset, Census]:
     """Prepare frames, binned until their objects are about `diameter` across, and their ids.
 
-    A frame without objects counts as unlabelled. Also returns the training objects' areas.
+    A frame without objects counts as unlabelled.
     """
-    counted = {n: np.bincount(ids.ravel())[1:] for n, ids in labelled_frames(source, ignore_label)}
+    counted, shallowest = {}, np.inf
+    for index, found in labelled_frames(source, ignore_label):
+        counted[index] = np.bincount(found.ravel())[1:]
+        shallowest = min(shallowest, np.nanmin(depths(found)))
     train, validation = split_frames(list(counted), len(source), val_frames, val_stride)
     areas = np.concatenate([counted[index][counted[index] > 0] for index in train])
     typical = float(2 * np.sqrt(np.median(areas) / np.pi))
@@ -85,6 +96,5 @@ def build_instances(
         (source.masks[index] for index in counted),
     )
     weights = OnDemand(count, known)
-    return Dataset(
-        source, frames, ids, weights, previous, train, validation, meaning, identity
-    ), areas
+    dataset = Dataset(source, frames, ids, weights, previous, train, validation, meaning, identity)
+    return dataset, Census(len(areas), float(min(shallowest - 1, 0.75 * typical)))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage, sparse
 
 _CORE = 2  # The mark of a core; that of the rest of an object is 1.
@@ -17,11 +18,13 @@ class Cuts(NamedTuple):
         threshold: A pixel belongs to some object if that has a higher probability.
         core_threshold: The same for an object's core, which no other object touches.
         min_size: Objects of fewer pixels are dropped.
+        margin: So are those that lie wholly within this many pixels of the frame's edge.
     """
 
     threshold: float = 0.5
     core_threshold: float = 0.7
     min_size: float = 10
+    margin: float = 0
 
 
 def mark(inside: np.ndarray, core: np.ndarray, cuts: Cuts) -> np.ndarray:
@@ -34,13 +37,13 @@ def _bands(flat: np.ndarray) -> Iterator[np.ndarray]:
     return (flat[start : start + _BAND] for start in range(0, flat.size, _BAND))
 
 
-def _drop_small(ids: np.ndarray, count: int, least: float) -> int:
-    """Renumber flat ids in place, without the small objects. Returns how many are left."""
+def _keep(ids: np.ndarray, count: int, least: float, wanted: ArrayLike = True) -> int:
+    """Renumber flat ids in place, without small and unwanted ones. Returns how many are left."""
     areas = np.zeros(count + 1, int)
     for band in _bands(ids):
         found = np.bincount(band)
         areas[: len(found)] += found
-    kept = areas >= max(least, 1)
+    kept = (areas >= max(least, 1)) & np.asarray(wanted)
     kept[0] = False
     if not kept[1:].all():
         numbers = (kept.cumsum() * kept).astype(ids.dtype)
@@ -98,11 +101,26 @@ def _number_the_rest(ids: np.ndarray, marks: np.ndarray, width: int, count: int)
     return count + int(more)
 
 
-def number(marks: np.ndarray, min_size: float) -> np.ndarray:
+def depths(ids: np.ndarray) -> np.ndarray:
+    """For each id from 1, how far it reaches in from the frame's nearest edge; NaN if absent."""
+    height, width = ids.shape
+    return np.array(
+        [
+            min(box[0].stop, box[1].stop, height - box[0].start, width - box[1].start)
+            if box
+            else np.nan
+            for box in ndimage.find_objects(ids)
+        ]
+    )
+
+
+def number(marks: np.ndarray, min_size: float, margin: float = 0) -> np.ndarray:
     """The ids of a whole frame's `mark`s, from 1 without gaps. It needs 5 bytes per pixel more."""
     labelled, count = ndimage.label(marks == _CORE, output=np.uint32)
     ids, flat, width = labelled.ravel(), marks.ravel(), marks.shape[1]
-    count = _drop_small(ids, count, min_size / 4)  # A speck of core must not split an object.
+    count = _keep(ids, count, min_size / 4)  # A speck of core must not split an object.
     _grow(ids, flat, width)
-    _drop_small(ids, _number_the_rest(ids, flat, width, count), min_size)
+    count = _number_the_rest(ids, flat, width, count)
+    margin = min(margin, min(marks.shape) / 8)  # A small crop is not all margin.
+    _keep(ids, count, min_size, np.append(0, depths(labelled)) > margin if margin else True)
     return np.asarray(labelled)

@@ -134,6 +134,16 @@ def test_tuning_parts_merged_objects_and_otherwise_keeps_the_start():
         assert found["val_instance_f1"] == 1
 
 
+@pytest.mark.parametrize("labelled", [False, True])
+def test_objects_at_the_edge_go_only_if_the_labels_leave_them_out(labelled):
+    ids = np.zeros((80, 80), int)
+    ids[30:60, :20], ids[:6, 40:70] = 1, 2
+    inside = 0.99 * (ids > 0)
+    case = Case(inside, inside, ids if labelled else ids % 2, ids >= 0)
+    found = tune([case], objects.Cuts(), margin=9)
+    assert (found["margin"], found["val_instance_f1"]) == (0 if labelled else 9, 1)
+
+
 def test_working_ahead_keeps_order_passes_errors_on_and_is_bounded():
     made = []
     items = ahead((made.append(n) or 1 / (5 - n) for n in itertools.count()), depth=2)

@@ -57,6 +57,7 @@ def _segmenter_plan(
     *,
     zoom: float = 1.0,
     vary: Vary | None = None,
+    margin: float = 0,
 ) -> Plan:
     """`zoom` multiplies the config's sizes in pixels."""
     module = build_module(config, len(dataset.meaning.values), dataset.meaning.stem)
@@ -74,7 +75,9 @@ def _segmenter_plan(
         dataset, frames=module.frames, patch_size=patch_size, seed=config.seed, vary=vary
     )
     options = {"steps": config.train.steps, "percentiles": config.data.percentiles}
-    validate = segmentation_validator(task, dataset, overlays, objects=objects, **options)
+    validate = segmentation_validator(
+        task, dataset, overlays, objects=objects, margin=margin, **options
+    )
     return Plan(dataset, task, feed, validate)
 
 
@@ -103,10 +106,10 @@ def _object_plan(
     config: ConfigDict, source: Collection, previous: list[int], overlays: Path
 ) -> Plan:
     options, meant = _data_options(config, "percentiles", "partial"), config.objects.diameter
-    dataset, areas = build_instances(source, previous=previous, diameter=meant, **options)
+    dataset, census = build_instances(source, previous=previous, diameter=meant, **options)
     meaning = dataset.meaning
     assert meaning.diameter
-    log.info("%d object(s), typically %.0f pixels across.", len(areas), meaning.diameter)
+    log.info("%d object(s), typically %.0f pixels across.", census.objects, meaning.diameter)
     if not config.data.partial:
         log.info("All else in their frames is background. If some are unlabelled, give --partial.")
     zoom = float(np.clip(meaning.diameter / meaning.binning / meant, 0.4, 1.2))
@@ -116,11 +119,13 @@ def _object_plan(
         object_windows,
         neighbours=config.objects.neighbours,
         seam_weight=config.objects.seam_weight,
-        area=float(np.median(areas)) / meaning.binning**2,
+        area=np.pi / 4 * (meaning.diameter / meaning.binning) ** 2,
         percentiles=config.data.percentiles,
     )
     objects = functools.partial(cell_ids, source, ignore=config.data.ignore_label)
-    return _segmenter_plan(config, dataset, overlays, objects, zoom=zoom, vary=vary)
+    return _segmenter_plan(
+        config, dataset, overlays, objects, zoom=zoom, vary=vary, margin=census.margin
+    )
 
 
 def _tracer_plan(

@@ -198,6 +198,10 @@ def predict(
     segmenter = dataclasses.replace(segmenter, tta=segmenter.tta if tta is None else tta)
     job = _Job(segmenter, plans, roles, exports, axes, channel, sequence)
 
+    if margin := segmenter.cuts.margin:
+        log.info(
+            "As in the labels, objects wholly within %d pixels of the edge are left out.", margin
+        )
     todo = [index for index in range(len(plans)) if not job.is_done(index)]
     if len(todo) < len(plans):
         log.info("%d of %d file(s) already have these results.", len(plans) - len(todo), len(plans))

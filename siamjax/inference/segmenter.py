@@ -146,4 +146,4 @@ class Segmenter:
                 continue
             for strip in blank_border(piece.source.pixels):
                 marks[strip] = 0
-            yield piece, number(marks, self.cuts.min_size)
+            yield piece, number(marks, self.cuts.min_size, self.cuts.margin)

@@ -26,7 +26,7 @@ class Case(NamedTuple):
 
 def _objects(case: Case, cuts: Cuts) -> np.ndarray:
     """Without those that lie mostly where the labels are unknown."""
-    ids = number(mark(case.inside, case.core, cuts), cuts.min_size)
+    ids = number(mark(case.inside, case.core, cuts), cuts.min_size, cuts.margin)
     if case.known.all():
         return ids
     areas = np.bincount(ids.ravel())
@@ -41,8 +41,13 @@ def starting_cuts(truths: Iterable[np.ndarray]) -> Cuts:
     return Cuts(min_size=float(max(small / 2, min(_TOO_FEW, typical / 8))))
 
 
-def tune(cases: Sequence[Case], start: Cuts, *, unseen: bool = True) -> dict[str, float]:
-    """The best cuts near `start`, by their names, and the scores that they give."""
+def tune(
+    cases: Sequence[Case], start: Cuts, *, unseen: bool = True, margin: float = 0
+) -> dict[str, float]:
+    """The best cuts near `start`, by their names, and the scores that they give.
+
+    `margin` is the width of a border in which the labels may have left objects out.
+    """
     gain = _LEAST_GAIN if unseen else _LEAST_IF_SEEN
     truths = [case.ids for case in cases]
 
@@ -63,6 +68,7 @@ def tune(cases: Sequence[Case], start: Cuts, *, unseen: bool = True) -> dict[str
 
     size, best = start.min_size, start
     ladders = {
+        "margin": ((margin,),),
         "core_threshold": ((0.85, 0.93), (0.5, 0.3, 0.15)),
         "threshold": ((0.65, 0.8), (0.35, 0.2)),
         "min_size": ((1.5 * size, 2 * size), (size / 2, size / 4)),

@@ -64,10 +64,12 @@ def segmentation_validator(
     steps: int,
     percentiles: tuple[float, float],
     objects: Callable[[int], np.ndarray] | None,
+    margin: float = 0,
 ) -> Validate:
     """Score the validation frames and draw the first into `folder`.
 
     `objects` gives a frame's true ids, if the model finds objects; their cuts are then tuned.
+    No labelled object lies wholly within `margin` of its frame's edge.
     With no validation frames there are no scores, and training frames serve for the rest.
     """
     meaning, loss = dataset.meaning, runtime.jit(task.loss)
@@ -77,6 +79,7 @@ def segmentation_validator(
         _hold(dataset, n, percentiles, objects) for n in frames[: None if unseen or objects else 1]
     ]
     membrane = None if meaning.membrane is None else meaning.values.index(meaning.membrane)
+    margin *= all(case.labels.shape == dataset.source.sizes[case.frame] for case in held)
     network = Network(task.module, {}, meaning.binning)
 
     def draw(case: _Held, probability: np.ndarray, step: int) -> None:
@@ -127,7 +130,7 @@ def segmentation_validator(
         ]
         if cases:
             start = starting_cuts(case.ids for case in cases)
-            metrics |= tune(_spread(cases, _MOST_TUNED), start, unseen=unseen)
+            metrics |= tune(_spread(cases, _MOST_TUNED), start, unseen=unseen, margin=margin)
         return {n: float(x) for n, x in metrics.items() if unseen or not n.startswith("val_")}
 
     return validate
