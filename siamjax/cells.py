@@ -1,6 +1,7 @@
 """From images and masks to what a tracer learns from: single cells, their scale, and clicks."""
 
 import dataclasses
+import logging
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from siamjax.labels import label_values, separate_cells
 
 _FEWEST_PIXELS = 4
 _SPECK = 0.005  # Parts below this share of a typical cell's area are slips of the brush.
+
+log = logging.getLogger(__name__)
 
 
 class Cell(NamedTuple):
@@ -76,7 +79,7 @@ def find_cells(ids: np.ndarray, frame: int = 0) -> list[Cell]:
 
 def cell_ids(source: Collection, index: int, ignore: int | None) -> np.ndarray:
     """A frame's labelled cells, numbered, without specks."""
-    ids = separate_cells(source.masks[index], ignore)
+    ids = separate_cells(source.masks[index], ignore, source.names[index])
     areas = np.bincount(ids.ravel())
     typical = np.median(areas[ids[ids > 0]]) if len(areas) > 1 else 0
     return np.where(areas[ids] >= max(_FEWEST_PIXELS, _SPECK * typical), ids, 0)
@@ -84,11 +87,11 @@ def cell_ids(source: Collection, index: int, ignore: int | None) -> np.ndarray:
 
 def labelled_frames(source: Collection, ignore: int | None) -> Iterator[tuple[int, np.ndarray]]:
     """The index and the `cell_ids` of each frame that has a cell. Without any it is an error."""
-    found = False
+    found = 0
     for index, name in source.names.items():
         label_values(source.masks[index][None], name, ignore)
         if (ids := cell_ids(source, index, ignore)).any():
-            found = True
+            found += 1
             yield index, ids
     if not found:
         first, *rest = dict.fromkeys(source.names.values())
@@ -97,6 +100,8 @@ def labelled_frames(source: Collection, ignore: int | None) -> Iterator[tuple[in
             f"There is no cell in {first}{others}. Fill at least one cell of "
             f"{_FEWEST_PIXELS} pixels or more, and leave the rest 0."
         )
+    if empty := len(source.names) - found:
+        log.info("%d frame(s) with an empty mask count as unlabelled.", empty)
 
 
 def build_cells(

@@ -17,7 +17,7 @@ _BINS = 24  # Of each feature that tells the background from unlabelled objects
 
 
 class Census(NamedTuple):
-    objects: int  # In the training frames
+    areas: np.ndarray  # Of the training objects
     margin: float  # No labelled object lies wholly this near to its frame's edge.
 
 
@@ -97,4 +97,4 @@ def build_instances(
     )
     weights = OnDemand(count, known)
     dataset = Dataset(source, frames, ids, weights, previous, train, validation, meaning, identity)
-    return dataset, Census(len(areas), float(min(shallowest - 1, 0.75 * typical)))
+    return dataset, Census(areas, float(min(shallowest - 1, 0.75 * typical)))

@@ -96,7 +96,7 @@ def boundary_weights(
     return weights
 
 
-def separate_cells(mask: np.ndarray, ignore: int | None = None) -> np.ndarray:
+def separate_cells(mask: np.ndarray, ignore: int | None = None, name: str = "A mask") -> np.ndarray:
     """Number the cells of a 2-D instance or binary mask: the connected parts of each value.
 
     The background is 0, or else a value of which a single piece holds most of the image and of
@@ -106,13 +106,20 @@ def separate_cells(mask: np.ndarray, ignore: int | None = None) -> np.ndarray:
     values, areas = np.unique(mask[known], return_counts=True)
     if len(values) < 2 and known.all():
         return np.zeros(mask.shape, np.int32)
-    background = values[0] if len(values) == 2 and known.all() else 0
-    if values.size and (commonest := values[areas.argmax()]) != background:
+    background = values[0] if len(values) == 2 else 0
+    sure = background == 0 or known.all()
+    if values.size and ((commonest := values[areas.argmax()]) != background or not sure):
         pieces = measure.label(mask == commonest, connectivity=1)
         largest = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
-        border = np.concatenate([largest[0], largest[-1], largest[:, 0], largest[:, -1]])
-        if largest.mean() > 0.5 and border.mean() > 0.75:
-            background = commonest
+        border = known.copy()
+        border[1:-1, 1:-1] = False
+        if largest.mean() > 0.5 and largest[border].sum() > 0.75 * border.sum():
+            background, sure = commonest, True
+    if not sure:
+        raise InputError(
+            f"{name} has the values {values.tolist()} beside the ignored {ignore}, and either may "
+            "be the background. Save the background as 0, and unknown pixels as another value."
+        )
     ids = np.where(known & (mask != background), np.searchsorted(values, mask) + 1, 0)
     # In a binary mask, a line of diagonal steps is enough to part two cells.
     return np.asarray(measure.label(ids, connectivity=1 if len(values) <= 2 else 2), np.int32)

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 from skimage.segmentation import find_boundaries
 
+from siamjax.io.stamps import MARK
 from siamjax.io.write import replacing
 from siamjax.scaling import scale_frame
 
@@ -25,8 +27,9 @@ def _backdrop(frame: np.ndarray) -> tuple[Image.Image, int]:
 
 
 def _save(picture: Image.Image, path: Path) -> None:
+    (notes := PngInfo()).add_text("Software", MARK)
     with replacing(path) as draft:
-        picture.save(draft, compress_level=1)
+        picture.save(draft, compress_level=1, pnginfo=notes)
 
 
 def draw_objects(path: Path, frame: np.ndarray, ids: np.ndarray) -> None:

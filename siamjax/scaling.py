@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _MOST_SAMPLES = 2**22  # A larger frame's percentiles come from a regular sample of its pixels.
+_BLOCK, _FEWEST_BLOCKS = 32, 16
 
 
 class Levelled(NamedTuple):
@@ -23,6 +24,24 @@ class Levelled(NamedTuple):
         return np.asarray(np.clip(scaled, -1, 3, out=scaled), np.float32)
 
 
+def _guarded(plane: np.ndarray, high: float) -> float:
+    """`high`, unless it lies in the noise of a nearly empty frame or on one piece of bright debris.
+
+    Then it is the brightness of the brighter structures, each counted once whatever its area.
+    """
+    rows, cols = ((side - 1) // _BLOCK for side in plane.shape)
+    if rows * cols < _FEWEST_BLOCKS:
+        return high
+    ground, steps = np.median(plane[::4, ::4]), np.abs(np.diff(plane[::8], axis=1))
+    # The least of four neighbours, which no hot pixel raises
+    least = np.minimum(plane[1:], plane[:-1])
+    least = np.minimum(least[:, 1:], least[:, :-1])[: rows * _BLOCK, : cols * _BLOCK]
+    peaks = least.reshape(rows, _BLOCK, -1).max(axis=1).reshape(rows, cols, -1).max(axis=2) - ground
+    peaks = peaks[peaks > 6 * steps.mean()]
+    bright = np.percentile(peaks, 90, method="lower") if peaks.size else 0
+    return float(ground + bright) if bright and not 1 / 3 < (high - ground) / bright < 3 else high
+
+
 def level(frame: np.ndarray, percentiles: tuple[float, float]) -> Levelled:
     """Find two percentiles of each channel of `(height, width, channels)`."""
     # The step is odd, so that it meets every kind of row and column of a sensor's pattern.
@@ -36,6 +55,7 @@ def level(frame: np.ndarray, percentiles: tuple[float, float]) -> Levelled:
         low, high = darkest, brightest
         if inner.size and percentiles != (0, 100):
             low, high = np.percentile(inner, percentiles, overwrite_input=True)
+            high = _guarded(plane, high)
         bounds.append((low, high) if low < high else (darkest, brightest))
     return Levelled(frame, *np.array(bounds, kind).T)
 

@@ -75,7 +75,7 @@ def examples(preset, ids, tmp_path, **changes):
     config.update_from_flattened_dict(plain | changes)
     plan = plan_training(config, read_pairs((ids > 0) * 1.0, ids), tmp_path, print)
     draw = jax.jit(jax.vmap(plan.task.draw, (None, None, 0)))
-    return jax.device_get(draw(plan.data, jax.random.key(0), np.arange(48)))
+    return jax.device_get(draw(plan.feed(0), jax.random.key(0), np.arange(48)))
 
 
 def test_combo_targets_follow_the_warped_edge_counter_clockwise(tmp_path):

@@ -118,3 +118,15 @@ def test_the_fingerprint_tells_ignored_pixels_from_background(movie):
         for arrays in (movie, (images.astype(np.uint16), labels), (images, partial))
     )
     assert same == wider != other
+
+
+def test_scaling_finds_a_lone_object_and_ignores_bright_debris():
+    frame = np.random.default_rng(0).normal(100, 3, (1000, 1000, 1))
+    frame[500:520, 500:520] += 500
+    assert scale_frame(frame, (1, 99.9))[505:515, 505:515].mean() == pytest.approx(1, abs=0.05)
+    for corner in range(20, 980, 24):
+        frame[corner : corner + 20, 100:120] += 500
+        frame[corner : corner + 20, 300:320] += 500
+        frame[corner : corner + 20, 830:850] += 500
+    frame[:40, 700:740] += 10_000
+    assert scale_frame(frame, (1, 99.9))[505:515, 505:515].mean() == pytest.approx(1, abs=0.05)

@@ -19,9 +19,10 @@ from siamjax.cli import main
 from siamjax.collection import Collection
 from siamjax.io.calibration import Calibration
 from siamjax.io.pairs import read_pairs
-from siamjax.io.rasters import WHOLE, raster, stamp_of
+from siamjax.io.rasters import WHOLE, raster
 from siamjax.io.read import list_images, read_stack
 from siamjax.io.stack import as_stack
+from siamjax.io.stamps import stamp_of
 from siamjax.labels import separate_cells
 from siamjax.synthetic import loose_cells
 
@@ -276,3 +277,39 @@ def test_outlines_are_no_classes(tmp_path, files):
     )
     with pytest.raises(InputError, match="--config=cells"):
         siamjax.train("membranes", tmp_path / "run", images=IDS, labels=path)
+
+
+def test_odd_but_whole_tiffs_read_in_order(tmp_path):
+    frames = FRAMES[..., 0]
+    with tifffile.TiffWriter(tmp_path / "a.stk") as writer:
+        for index, frame in enumerate(frames):
+            tags = [(65_000, "B", 40, bytes(40), True)]
+            writer.write(
+                frame, metadata=None, compression=["zlib", None][index % 2], extratags=tags
+            )
+    with tifffile.TiffFile(tmp_path / "a.stk", mode="r+b") as tiff:  # A vendor's tag leads nowhere.
+        tiff.filehandle.seek(tiff.pages.first.tags[65_000].offset + 8)
+        tiff.filehandle.write(struct.pack("<I", 2**30))
+    np.testing.assert_array_equal(read_stack(tmp_path / "a.stk").frames[..., 0], frames)
+
+
+def test_unnamed_channels_ask_for_the_axes(tmp_path, refused):
+    tifffile.imwrite(tmp_path / "a.tif", np.dstack([IDS, IDS]))
+    assert "--axes=YXC" in refused("inspect", tmp_path / "a.tif")
+    assert siamjax.inspect(tmp_path / "a.tif", axes="YXC")["channels"] == 2
+
+
+def test_images_that_are_not_read_are_reported(tmp_path, caplog):
+    caplog.set_level("INFO")
+    assert len(list_images(save(tmp_path / "plate", "map.png", "A1/a.tif"))) == 1
+    assert len(list_images(save(tmp_path / "set", "01/t0.tif", "01/dapi.tif"))) == 1
+    assert "A1" in caplog.text and "dapi.tif" in caplog.text
+
+
+def test_a_background_that_is_not_0_beside_ignored_pixels():
+    mask = np.ones((30, 30), int)
+    mask[:, :3], mask[10:20, 10:20] = 255, 2
+    np.testing.assert_array_equal(separate_cells(mask, 255), mask == 2)
+    mask[22:], mask[:8] = 255, 255
+    with pytest.raises(InputError, match="either may be the background"):
+        separate_cells(mask, 255)

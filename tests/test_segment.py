@@ -179,6 +179,41 @@ def test_corrected_outlines_are_never_replaced(cells, folder, tmp_path, name):
         siamjax.predict(cells, folder / "a.tif", tmp_path, export="rois,geojson,coco")
 
 
+def test_no_file_of_the_users_and_no_result_of_another_input_is_replaced(cells, folder, tmp_path):
+    siamjax.predict(cells, folder, tmp_path / "out")
+    with pytest.raises(siamjax.InputError, match="result of another input"):
+        siamjax.predict(cells, shutil.copytree(folder, tmp_path / "other"), tmp_path / "out")
+    for name in ("a_prob.tif", "a_objects.csv", "a_overlay.png"):
+        (own := folder / name).write_text("mine")
+        with pytest.raises(siamjax.InputError, match=f"could replace .*{name}"):
+            siamjax.predict(cells, folder / "a.tif", folder, export="overlay")
+        assert own.read_text() == "mine"
+        own.unlink()
+
+
+def test_painted_zarr_labels_are_never_replaced(cells, folder, tmp_path):
+    siamjax.predict(cells, folder / "a.tif", tmp_path, zarr=True)
+    zarr.open_group(tmp_path / "a_labels.ome.zarr", mode="r+")["0"][5:40, 5:40] = 99
+    with pytest.raises(siamjax.InputError, match="could replace"):
+        siamjax.predict(cells, folder / "a.tif", tmp_path, zarr=True, tta=True)
+
+
+def test_exports_are_added_without_predicting_and_go_with_their_labels(cells, folder, tmp_path):
+    [prob, *_] = siamjax.predict(cells, folder / "a.tif", tmp_path)
+    before = prob.stat().st_ino
+    exports = siamjax.predict(cells, folder / "a.tif", tmp_path, export="rois,overlay")[3:]
+    assert prob.stat().st_ino == before and [path.exists() for path in exports] == [True] * 2
+    siamjax.predict(cells, folder / "a.tif", tmp_path, tta=True)
+    assert not any(path.exists() for path in exports)
+
+
+def test_predictions_beside_the_truth_are_not_trained_on(cells, folder):
+    siamjax.predict(cells, folder, folder, export="rois")
+    tifffile.imwrite(folder / "a_gt.tif", IDS)
+    found = [label and label.name for _, label in read_pairs(folder, folder)]
+    assert found == [str(folder / "a_gt.tif"), None, None]
+
+
 def test_one_name_in_two_subfolders(cells, folder, tmp_path):
     for well in ("A1", "B2"):
         shutil.copytree(folder, tmp_path / "plate" / well)
@@ -229,11 +264,13 @@ def test_a_set_too_large_for_the_device_comes_in_turns(monkeypatch):
     for index, frame in enumerate(ids):
         frame[2 : 6 + index, 2:6] = 1
     dataset = instances(ids, ids, diameter=32, val_frames=(0,))
-    first, second = (feed.make_feed(dataset, frames=1, patch_size=8, seed=1) for _ in range(2))
-    turns = [first(step).labels.sum(axis=(1, 2)) // 4 - 4 for step in (0, 1, feed.TURN)]
+    first, second = (
+        feed.make_feed(dataset, frames=1, patch_size=8, steps=100, seed=1) for _ in range(2)
+    )
+    turns = [first(step).labels.sum(axis=(1, 2)) // 4 - 4 for step in (0, 1, 50)]
     assert turns[0].tolist() == turns[1].tolist() and len(turns[0]) == 4
     assert sorted(np.concatenate(turns[1:])) == list(range(1, 9))
-    np.testing.assert_array_equal(second(feed.TURN).centres, first(feed.TURN).centres)
+    np.testing.assert_array_equal(second(50).centres, first(50).centres)
 
 
 def test_a_time_lapse_with_a_few_rois_trains_the_two_frame_model(tmp_path):

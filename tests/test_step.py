@@ -110,7 +110,7 @@ def test_the_loss_is_weighted_and_averaged_over_the_pixels_not_ignored():
 
 def draw_examples(dataset, count, **options):
     task = segmentation_task(SiamUNet(), Augmentation(), **options)
-    data = make_feed(dataset, frames=2, patch_size=options.get("patch_size", 0), seed=0)(0)
+    data = make_feed(dataset, frames=2, patch_size=options.get("patch_size", 0), steps=9, seed=0)(0)
     draw = jax.jit(jax.vmap(task.draw, in_axes=(None, None, 0)))
     return draw(data, jax.random.key(0), jnp.arange(count))
 

@@ -1,6 +1,8 @@
 """Each input's result files: their names, that none replaces someone's work, and the exports."""
 
 import dataclasses
+import hashlib
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -8,10 +10,10 @@ import numpy as np
 
 from siamjax.errors import InputError
 from siamjax.io import layouts
-from siamjax.io.positions import MARK
-from siamjax.io.rasters import stamp_of, zarr_place
+from siamjax.io.rasters import zarr_place
 from siamjax.io.read import read_stack
 from siamjax.io.stack import Stack
+from siamjax.io.stamps import EXPORT, MARK, stamp, stamp_of
 from siamjax.io.write import remove_drafts
 
 EXPORTS = ("rois", "geojson", "coco", "overlay")
@@ -22,14 +24,12 @@ _ENDINGS = {
     "rois": "objects.zip",
     "geojson": "objects.geojson",
 }
-# Users make or correct such files too, so only an earlier result may be replaced.
-_GUARDED = ("labels", "classes", "rois", "geojson")
-_MARK_WITHIN = 80  # Bytes
+_OUTLINES = ("rois", "geojson")
 
 
 def export_roles(exports: Sequence[str]) -> list[str]:
     """The exports that are one file for each input."""
-    return [name for name in exports if name in _ENDINGS]
+    return [name for name in exports if name in _OUTLINES]
 
 
 def export_names(export: str | Sequence[str]) -> list[str]:
@@ -50,35 +50,65 @@ class Outputs:
         out: The folder of all results.
         name: The input's path below the folder that the user gave, without its suffix.
         zarr: Whether images are OME-Zarr, not TIFF.
+        command: The one that writes them.
     """
 
     file: Path
     out: Path
     name: str
     zarr: bool
+    command: str
 
     def path(self, role: str) -> Path:
         ending = _ENDINGS.get(role) or f"{role}.{'ome.zarr' if self.zarr else 'tif'}"
         return self.out / f"{self.name}_{ending}"
 
+    def stamp(self, *keys: str) -> str:
+        """That of its images. It names the input by the way there, so both may move together."""
+        try:
+            way = os.path.relpath(self.file.resolve(), self.out.resolve())
+        except ValueError:  # On another drive
+            way = str(self.file.resolve())
+        return stamp(self.command, hashlib.sha256(os.fsencode(way)).hexdigest()[:12], *keys)
+
+    def require_own(self, path: Path) -> Path:
+        """A path to write to, if it is free or holds an earlier result of this input."""
+        if not path.exists() or (found := stamp_of(path)).startswith((self.stamp(), EXPORT)):
+            return path
+        cause = f"which is not as `{self.command}` left it"
+        if found.startswith(stamp(self.command)):
+            cause = f"which is the result of another input than {self.file}"
+        raise InputError(
+            f"An output could replace {path}, {cause}. Choose another --out, or move it away."
+        )
+
     def overlay(self, frame: int, count: int) -> Path:
         """The picture of one of `count` frames."""
         return self.out / f"{self.name}_overlay{f'_{frame}' if count > 1 else ''}.png"
 
-    def write_objects(self, image: Stack, exports: Sequence[str]) -> None:
-        """The table and the outlines, from the label image that was written."""
+    def remove_exports(self, count: int) -> None:
+        """Delete the outlines and pictures of earlier labels, unless someone has changed them."""
+        for path in (*map(self.path, _OUTLINES), *(self.overlay(n, count) for n in range(count))):
+            if stamp_of(path) == EXPORT:
+                path.unlink()
+
+    def write_table(self, image: Stack) -> None:
+        """Measure the written objects, in all the input's channels."""
         from siamjax.exports.table import write_table
 
-        labels = self.labels(image)
-        write_table(self.path("objects"), image, labels)
+        every_channel = read_stack(self.file, axes=image.axes)
+        write_table(self.path("objects"), every_channel, self.labels(image))
+
+    def write_outlines(self, image: Stack, exports: Sequence[str]) -> None:
+        """Export the written objects."""
         if "rois" in exports:
             from siamjax.exports.rois import write_rois
 
-            write_rois(self.path("rois"), labels)
+            write_rois(self.path("rois"), self.labels(image))
         if "geojson" in exports:
             from siamjax.exports.geojson import write_geojson
 
-            write_geojson(self.path("geojson"), labels)
+            write_geojson(self.path("geojson"), self.labels(image))
 
     def labels(self, image: Stack) -> Stack:
         """The written label image, with the axes of `image`, which it may have had to change."""
@@ -109,26 +139,9 @@ def without_results(files: Sequence[Path], source: Path, out: Path) -> list[Path
     return [
         file
         for file in files
-        if not (file.name.endswith(endings) and stamp_of(file).startswith("siamjax "))
+        if not (file.name.endswith(endings) and stamp_of(file).startswith(MARK))
         and not file.resolve().is_relative_to(out.resolve() / "coco")
     ]
-
-
-def _require_own(path: Path, command: str) -> None:
-    """Refuse a file without siamjax's mark, which other programs drop when they save it."""
-    if not path.exists():
-        return
-    if path.suffix in (".tif", ".zarr"):
-        own = stamp_of(path).startswith(stamp(command))
-    else:
-        with path.open("rb") as file:  # A zip's comment is at its end.
-            file.seek(max(path.stat().st_size - _MARK_WITHIN, 0) if path.suffix == ".zip" else 0)
-            own = MARK.encode() in file.read(_MARK_WITHIN)
-    if not own:
-        raise InputError(
-            f"An output could replace {path}, which is not as `{command}` left it. Choose another "
-            "--out, or move that file away."
-        )
 
 
 def plan_outputs(
@@ -149,13 +162,14 @@ def plan_outputs(
         out: The folder for the results.
         roles: The kinds of file that each image gets.
         exports: Those that were asked for.
-        command: A result of this command may be replaced; see `stamp`.
+        command: A result of this command from the same input may be replaced.
         zarr: Whether images are OME-Zarr, not TIFF.
     """
     if out.exists() and not out.is_dir():
         raise InputError(f"--out={out} is a file. Give a folder.")
     root = layouts.base(source) if layouts.is_folder(source) else source.parent
-    plans = [Outputs(f, out, f.relative_to(root).with_suffix("").as_posix(), zarr) for f in files]
+    names = (file.relative_to(root).with_suffix("").as_posix() for file in files)
+    plans = [Outputs(f, out, name, zarr, command) for f, name in zip(files, names, strict=True)]
     owners: dict[str, Path] = {}
     for plan in plans:
         if (other := owners.setdefault(plan.name.casefold(), plan.file)) != plan.file:
@@ -164,14 +178,12 @@ def plan_outputs(
     for plan, role in ((plan, role) for plan in plans for role in roles):
         if found := inputs.get(str(plan.path(role).resolve()).casefold()):
             raise InputError(f"An output would replace {found}. Choose another --out.")
-        if role in _GUARDED:
-            _require_own(plan.path(role), command)
-    if "coco" in exports:
-        _require_own(out / "coco/annotations.json", command)
+    for plan in plans:
+        for role in roles:
+            plan.require_own(plan.path(role))
+    if "coco" in exports and plans:
+        plans[0].require_own(out / "coco/annotations.json")
+        if source.resolve().is_relative_to(out.resolve() / "coco"):
+            raise InputError(f"--export=coco would replace {source}. Choose another --out.")
     remove_drafts({plan.path(role) for plan in plans for role in roles})
     return plans
-
-
-def stamp(command: str, key: str = "") -> str:
-    """What marks an image as a result of a command; `key` tells of which model and input."""
-    return f"siamjax {command} {key}".strip()

@@ -17,7 +17,7 @@ from siamjax.cells import CellDataset, CellScale, build_cells, cell_ids
 from siamjax.collection import UNPAIRED, Collection, Pairs
 from siamjax.dataset import Dataset, build_dataset
 from siamjax.errors import InputError
-from siamjax.instances import build_instances
+from siamjax.instances import Census, build_instances
 from siamjax.tracing.tracer import Tracer
 from siamjax.tracing.walk import WalkMethod
 from siamjax.training.cell_data import cells_to_device
@@ -57,7 +57,7 @@ def _segmenter_plan(
     *,
     zoom: float = 1.0,
     vary: Vary | None = None,
-    margin: float = 0,
+    census: Census | None = None,
 ) -> Plan:
     """`zoom` multiplies the config's sizes in pixels."""
     module = build_module(config, len(dataset.meaning.values), dataset.meaning.stem)
@@ -72,11 +72,16 @@ def _segmenter_plan(
         module, settings, patch_size=patch_size, self_pair=config.augment.self_pair
     )
     feed = make_feed(
-        dataset, frames=module.frames, patch_size=patch_size, seed=config.seed, vary=vary
+        dataset,
+        frames=module.frames,
+        patch_size=patch_size,
+        steps=config.train.steps,
+        seed=config.seed,
+        vary=vary,
     )
     options = {"steps": config.train.steps, "percentiles": config.data.percentiles}
     validate = segmentation_validator(
-        task, dataset, overlays, objects=objects, margin=margin, **options
+        task, dataset, overlays, objects=objects, census=census, **options
     )
     return Plan(dataset, task, feed, validate)
 
@@ -109,7 +114,7 @@ def _object_plan(
     dataset, census = build_instances(source, previous=previous, diameter=meant, **options)
     meaning = dataset.meaning
     assert meaning.diameter
-    log.info("%d object(s), typically %.0f pixels across.", census.objects, meaning.diameter)
+    log.info("%d object(s), typically %.0f pixels across.", len(census.areas), meaning.diameter)
     if not config.data.partial:
         log.info("All else in their frames is background. If some are unlabelled, give --partial.")
     zoom = float(np.clip(meaning.diameter / meaning.binning / meant, 0.4, 1.2))
@@ -123,9 +128,7 @@ def _object_plan(
         percentiles=config.data.percentiles,
     )
     objects = functools.partial(cell_ids, source, ignore=config.data.ignore_label)
-    return _segmenter_plan(
-        config, dataset, overlays, objects, zoom=zoom, vary=vary, margin=census.margin
-    )
+    return _segmenter_plan(config, dataset, overlays, objects, zoom=zoom, vary=vary, census=census)
 
 
 def _tracer_plan(

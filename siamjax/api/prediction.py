@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import hashlib
 import logging
 import math
@@ -24,9 +25,10 @@ from siamjax.inference.network import Piece
 from siamjax.inference.segmenter import Segmenter
 from siamjax.io.layouts import in_sequence
 from siamjax.io.names import some
-from siamjax.io.rasters import WHOLE, Put, raster, stamp_of
+from siamjax.io.rasters import WHOLE, Put, raster
 from siamjax.io.read import list_images, read_stack
 from siamjax.io.stack import Stack
+from siamjax.io.stamps import stamp_of
 from siamjax.overlays import draw_objects
 
 log = logging.getLogger(__name__)
@@ -51,13 +53,28 @@ class _Job:
     axes: str
     channel: int | None
     sequence: bool
+    failed: dict[int, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        model, options = self.model, (self.exports, self.axes, self.channel, self.sequence)
+        model, options = self.model, (self.axes, self.channel, self.sequence)
         facts = __version__, model.meaning, model.percentiles, model.channel, model.cuts, model.tta
         self._digest = hashlib.sha256(repr((facts, options)).encode())
         for leaf in jax.tree.leaves(model.variables):
             self._digest.update(np.asarray(leaf).tobytes())
+
+    @contextlib.contextmanager
+    def attempt(self, index: int) -> Iterator[None]:
+        """Note what goes wrong with one file of several, unless the others would fail alike."""
+        try:
+            yield
+        except (InputError, OSError, MemoryError) as error:
+            if len(self.plans) == 1 or getattr(error, "errno", None) in (
+                errno.ENOSPC,
+                errno.EDQUOT,
+            ):
+                raise
+            self.failed[index] = str(error) or f"{self.plans[index].file} does not fit in memory."
+            log.error("%s", self.failed[index])
 
     def read(self, index: int) -> Stack:
         return read_stack(self.plans[index].file, axes=self.axes, channel=self.channel)
@@ -66,14 +83,30 @@ class _Job:
         """It changes with anything that changes this file's results."""
         digest, first = self._digest.copy(), max(index - self.model.takes_pairs, 0)
         digest.update(repr([_state(plan.file) for plan in self.plans[first : index + 1]]).encode())
-        return outputs.stamp("predict", digest.hexdigest()[:24])
+        return self.plans[index].stamp(digest.hexdigest()[:24])
 
     def is_done(self, index: int) -> bool:
+        """Whether a file has all but the exports, which need no network."""
         paths = [self.plans[index].path(role) for role in self.roles]
-        if not all(path.exists() for path in paths):
-            return False
         images = [path for path in paths if path.suffix in (".tif", ".zarr")]
-        return set(map(stamp_of, images)) == {self.stamp(index)}
+        return all(map(Path.exists, paths)) and set(map(stamp_of, images)) == {self.stamp(index)}
+
+    def export(self, index: int) -> list[Path]:
+        """Write those of a finished file's exports that it lacks, and return all."""
+        if not self.exports:
+            return []
+        plan, stack = self.plans[index], self.read(index)
+        roles = outputs.export_roles(self.exports)
+        if missing := [role for role in roles if not plan.path(role).exists()]:
+            plan.write_outlines(stack, missing)
+        labels = plan.labels(stack)
+        pictures = [
+            plan.overlay(n, len(stack)) for n in range(len(stack) * ("overlay" in self.exports))
+        ]
+        for frame, path in enumerate(map(plan.require_own, pictures)):
+            if not path.exists():
+                draw_objects(path, stack.frame(frame), labels.frame(frame)[..., 0])
+        return [*map(plan.path, roles), *pictures]
 
     def begin(self, index: int) -> tuple[Stack, str, Iterator[Piece]]:
         stamp, stack, before = self.stamp(index), self.read(index), None
@@ -111,15 +144,12 @@ class _Job:
         with opened("prob", np.dtype(np.float32), meaning.maps) as put:
             write_images(put)
             if meaning.has_objects:
-                plan.write_objects(stack, self.exports)
-            if "overlay" in self.exports:
-                for frame, (pixels, ids) in enumerate(zip(stack, plan.labels(stack), strict=True)):
-                    draw_objects(plan.overlay(frame, len(stack)), pixels, ids[..., 0])
+                plan.remove_exports(len(stack))
+                plan.write_table(stack)
 
 
-def _work(job: _Job, todo: list[int], progress: bool) -> dict[int, Exception]:
-    """Predict these files, and return the errors of those that failed."""
-    failed: dict[int, Exception] = {}
+def _work(job: _Job, todo: list[int], progress: bool) -> None:
+    """Predict these files."""
     shown = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
     bar = tqdm(
         desc="Predicting", total=len(todo) + 1e-6, bar_format=shown, delay=3, disable=not progress
@@ -127,10 +157,10 @@ def _work(job: _Job, todo: list[int], progress: bool) -> dict[int, Exception]:
     with bar, ThreadPoolExecutor(1) as pool:
         begun: dict[int, Future] = {}
         for place, index in enumerate(todo):
-            try:
+            with job.attempt(index):
                 future = begun.pop(index, None) or pool.submit(job.begin, index)
                 stack, stamp, pieces = future.result()
-                if place == len(failed):
+                if place == len(job.failed):
                     log.info("%s", stack.describe())
                     alone = not (job.sequence or stack.sizes or in_sequence(stack.name))
                     if job.model.takes_pairs and len(job.plans) > 1 and alone:
@@ -138,13 +168,7 @@ def _work(job: _Job, todo: list[int], progress: bool) -> dict[int, Exception]:
                 if math.prod(stack.frame_shape) <= _SMALL:
                     begun = {n: pool.submit(job.begin, n) for n in todo[place + 1 : place + 2]}
                 job.finish(index, stack, stamp, pieces, bar)
-            except InputError as error:
-                if len(job.plans) == 1:
-                    raise
-                log.error("%s", error)
-                failed[index] = error.with_traceback(None)
             bar.update(place + 1 - bar.n)
-    return failed
 
 
 def predict(
@@ -193,8 +217,8 @@ def predict(
         *["classes"] * (meaning.maps > 1),
         *["labels", "objects"] * meaning.has_objects,
     ]
-    roles += outputs.export_roles(exports)
-    plans = outputs.plan_outputs(source, files, out, roles, exports, command="predict", zarr=zarr)
+    every = roles + outputs.export_roles(exports)
+    plans = outputs.plan_outputs(source, files, out, every, exports, command="predict", zarr=zarr)
     segmenter = dataclasses.replace(segmenter, tta=segmenter.tta if tta is None else tta)
     job = _Job(segmenter, plans, roles, exports, axes, channel, sequence)
 
@@ -205,12 +229,13 @@ def predict(
     todo = [index for index in range(len(plans)) if not job.is_done(index)]
     if len(todo) < len(plans):
         log.info("%d of %d file(s) already have these results.", len(plans) - len(todo), len(plans))
-    failed = _work(job, todo, progress)
+    _work(job, todo, progress)
+    written, failed = [], job.failed
+    for index, plan in enumerate(plans):
+        if index not in failed:
+            with job.attempt(index):
+                written += [*map(plan.path, roles), *job.export(index)]
     good = [index for index in range(len(plans)) if index not in failed]
-    written = [plans[index].path(role) for index in good for role in roles]
-    if "overlay" in exports:
-        counts = {index: len(job.read(index)) for index in good}
-        written += [plans[n].overlay(f, count) for n, count in counts.items() for f in range(count)]
     if "coco" in exports and good:
         stacks = ((plans[index], job.read(index)) for index in good)
         written.append(outputs.write_coco(((p, s, range(len(s))) for p, s in stacks), out))

@@ -97,10 +97,13 @@ def trace(
     bar = tqdm(plans, desc="Tracing", unit="file", disable=not progress or len(work) == 1)
     for plan, stack, own in zip(bar, stacks, work.values(), strict=True):
         done: dict[int, Trace] = {}
-        with raster(plan.path("labels"), stack, None, stamp=outputs.stamp("trace")) as put:
+        if plan.path("labels").exists():
+            log.info("Replacing the earlier traces in %s.", plan.path("labels"))
+        plan.remove_exports(len(stack))
+        with raster(plan.path("labels"), stack, None, stamp=plan.stamp()) as put:
             for frame, ids, found in tracer.outline_frames(stack, own):
                 put(frame, WHOLE, ids[..., None])
-                written.append(plan.overlay(frame, len(stack)))
+                written.append(plan.require_own(plan.overlay(frame, len(stack))))
                 places = [(own[row].x, own[row].y) for row in found]
                 draw_traces(
                     written[-1], tracer.frames(stack).frame(frame), places, [*found.values()]
@@ -108,7 +111,8 @@ def trace(
                 done |= found
         traces = [done[row] for row in range(len(own))]
         _write_table(plan.path("traces"), own, traces)
-        plan.write_objects(stack, exports)
+        plan.write_table(stack)
+        plan.write_outlines(stack, exports)
         flagged += [(c.row, t.status) for c, t in zip(own, traces, strict=True) if t.status != "ok"]
     if "coco" in exports:
         clicked = (sorted(rows_by_frame(own)) for own in work.values())

@@ -40,6 +40,10 @@ def _read_pairs(config: ConfigDict, given: dict[str, Source | None]) -> Pairs:
     for name, value in given.items():
         source = config.data[name] if value is None else value
         if not isinstance(source, str | os.PathLike):
+            if isinstance(source, list | tuple) and len(set(map(np.shape, source))) > 1:
+                raise InputError(
+                    f"The {name} differ in size. Save them in a folder, and give that."
+                )
             sources[name], config.data[name] = np.asarray(source), ""
         elif source:
             sources[name], config.data[name] = source, str(Path(source).resolve())

@@ -15,8 +15,8 @@ from PIL import Image
 from siamjax.exports.contours import bounds, contours
 from siamjax.exports.runs import bands
 from siamjax.io.polygons import Part
-from siamjax.io.positions import MARK
 from siamjax.io.stack import Stack
+from siamjax.io.stamps import MARK
 from siamjax.io.write import replacing
 
 _HEAD = {

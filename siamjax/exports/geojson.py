@@ -6,8 +6,9 @@ from typing import Any
 
 from siamjax.exports.contours import contours
 from siamjax.io.polygons import Part
-from siamjax.io.positions import MARK, long_axes, object_name
+from siamjax.io.positions import long_axes, object_name
 from siamjax.io.stack import Stack
+from siamjax.io.stamps import MARK
 from siamjax.io.write import replacing
 
 

@@ -8,9 +8,10 @@ from roifile import ROI_TYPE, ImagejRoi
 
 from siamjax.exports.contours import bounds, contours
 from siamjax.io.polygons import Part
-from siamjax.io.positions import MARK, long_axes, object_name
+from siamjax.io.positions import long_axes, object_name
 from siamjax.io.roi_shapes import CLOSE, LINE, MOVE
 from siamjax.io.stack import Stack
+from siamjax.io.stamps import MARK
 from siamjax.io.write import replacing
 
 _LARGEST_INTEGER = 60_535  # ImageJ reads larger ones as negative. A path holds floats.

@@ -16,7 +16,9 @@ def array_stack(
     array = np.asarray(images)
     several = takes > 1 or channel is not None or array.shape[-1:] == (1,)
     if not axes and not several and array.ndim > 2 and array.shape[-1] <= 4:
-        if chosen is None:
+        if chosen is None and array.shape[-1] == 3:  # Grey may have been loaded as RGB.
+            axes = array_axes(array.ndim, channels=True).replace("C", "S")
+        elif chosen is None:
             raise InputError(
                 f"An array of shape {array.shape} seems to have {array.shape[-1]} channels, "
                 "but the model takes 1. Choose one with channel=, or name the axes=."

@@ -10,8 +10,9 @@ import numpy as np
 
 from siamjax.errors import InputError
 from siamjax.io.polygons import Outline, Part, require_file
-from siamjax.io.positions import MARK, Position, frame_at, long_axes, parse_name
+from siamjax.io.positions import Position, frame_at, long_axes, parse_name
 from siamjax.io.stack import Stack
+from siamjax.io.stamps import MARK
 
 _MEND = "Export it again with QuPath's File > Export objects as GeoJSON."
 _AREAS = ("Polygon", "MultiPolygon")

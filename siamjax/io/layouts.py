@@ -5,6 +5,7 @@ The root of a challenge set holds sequences (`01/t000.tif`), gold masks for some
 `JPEGImages/480p/bear/00000.jpg` and `Annotations/480p/bear/00000.png`.
 """
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -112,6 +113,18 @@ def root_frames(root: Path) -> list[Path]:
         return images_below(videos)
     files = (file for folder in _sequences(root).values() for file in images_in(folder))
     return [file for file in files if _FRAME.fullmatch(file.stem.casefold())]
+
+
+def skipped(root: Path, files: Sequence[Path]) -> list[Path]:
+    """The subfolders, and the files of sequences, that hold images and are not among `files`."""
+    if base(root) != root:
+        return []
+    if files[0].parent == root:
+        inner = (path for path in natsorted(root.glob("[!.]*")) if is_folder(path))
+        return [folder for folder in inner if os.access(folder, os.R_OK) and images_in(folder)]
+    read = set(files)
+    others = (file for folder in _sequences(root).values() for file in images_in(folder))
+    return [file for file in others if file not in read and not _PREDICTION.match(file.stem)]
 
 
 def _by_number(

@@ -13,6 +13,7 @@ from siamjax.io.lazy import Opened
 from siamjax.io.outlines import has_outlines, read_outlines
 from siamjax.io.read import Source, as_map, list_images, open_image
 from siamjax.io.stack import Stack, array_axes, as_stack
+from siamjax.io.stamps import EXPORT, stamp, stamp_of
 
 _Item = Path | np.ndarray
 _Matches = list[tuple[_Item, _Item | None]]
@@ -53,6 +54,11 @@ def _match_by_number(first: Path, second: Path, *, scoring: bool) -> _Matches:
     return [(file, labels.get(key)) for key, file in own.items() if key in labels or not scoring]
 
 
+def _predicted(file: Path) -> bool:
+    named = file.stem.removesuffix(".ome").endswith(("_labels", "_classes", "_objects", "_prob"))
+    return named and stamp_of(file).startswith((stamp("predict"), EXPORT))
+
+
 def _named(
     path: _Item, role: tuple[str, ...], *, but: Collection[Path] = (), outlines: bool = False
 ) -> dict[str, Path]:
@@ -63,7 +69,10 @@ def _named(
         return names.by_name([path], role)
     suffixes = layouts.SUFFIXES + layouts.OUTLINES * outlines
     files = (outlines and layouts.images_below(path, suffixes)) or list_images(path)
-    return names.by_name([file for file in files if file.resolve() not in but], role, path)
+    files = [file for file in files if file.resolve() not in but]
+    if outlines:  # A model's own results are no labels while the folder has any others.
+        files = [file for file in files if not _predicted(file)] or files
+    return names.by_name(files, role, path)
 
 
 def _match(first: _Item, second: _Item, role: tuple[str, ...]) -> _Matches:
@@ -146,7 +155,8 @@ def _read_pair(
 
 def brings_labels(path: Path) -> bool:
     """Whether a path is the root of a Cell Tracking Challenge or DAVIS set with masks."""
-    list_images(path)  # A wrong path is the likelier mistake, so it is named first.
+    if not path.exists():  # A wrong path is the likelier mistake, so it is named first.
+        list_images(path)
     masks = layouts.base(path, labels=True)
     return bool(layouts.gold_folders(path)) or (masks != path and masks.is_dir())
 

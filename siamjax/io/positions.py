@@ -8,7 +8,6 @@ import numpy as np
 from siamjax.errors import InputError
 from siamjax.io.stack import Stack
 
-MARK = "siamjax"  # Tells an export of an image with no objects from a file that was saved empty.
 _NAME = re.compile(r"frame([0-9]{1,7})_id([0-9]{1,10})")
 
 

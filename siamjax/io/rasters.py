@@ -14,8 +14,8 @@ import numpy as np
 import tifffile
 from numpy.typing import DTypeLike
 
-from siamjax.io import ome_zarr, tiff
 from siamjax.io.stack import Stack
+from siamjax.io.stamps import MARK, chunk_sizes
 from siamjax.io.write import replacing
 
 Box = tuple[slice, slice]
@@ -182,11 +182,12 @@ def _zarr(path: Path, like: Stack, channels: int, dtype: DTypeLike, stamp: str) 
             level[(*(at[name] for name in names[:-2]), *there)] = thin
 
     yield put
+    group.attrs["chunk_sizes"] = chunk_sizes(path)
 
 
 @contextlib.contextmanager
 def raster(
-    path: Path, like: Stack, dtype: DTypeLike | None, *, channels: int = 1, stamp: str = "siamjax"
+    path: Path, like: Stack, dtype: DTypeLike | None, *, channels: int = 1, stamp: str = MARK
 ) -> Iterator[Put]:
     """Write an image with the frames, the size and the calibration of `like`.
 
@@ -213,10 +214,3 @@ def write_stack(path: Path, stack: Stack) -> None:
     with raster(path, stack, stack.dtype, channels=stack.shape[-1]) as put:
         for index, frame in enumerate(stack):
             put(index, WHOLE, frame)
-
-
-def stamp_of(path: Path) -> str:
-    """The stamp of an image that `raster` wrote. Other programs replace or drop it on saving."""
-    return str(
-        ome_zarr.attributes(path).get("software", "") if path.is_dir() else tiff.software(path)
-    )

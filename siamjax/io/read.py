@@ -1,5 +1,6 @@
 """Image files and folders of them. Axes come from a file's metadata, never from their lengths."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -8,12 +9,15 @@ import numpy as np
 from siamjax.errors import InputError
 from siamjax.io import layouts
 from siamjax.io.lazy import Opened, decoding
+from siamjax.io.names import some
 from siamjax.io.ome_zarr import open_zarr
 from siamjax.io.picture import open_picture
 from siamjax.io.stack import Stack, as_stack
 from siamjax.io.tiff import open_tiff
 
 Source = str | os.PathLike[str] | np.ndarray
+
+log = logging.getLogger(__name__)
 
 
 def list_images(path: str | os.PathLike[str]) -> list[Path]:
@@ -29,6 +33,8 @@ def list_images(path: str | os.PathLike[str]) -> list[Path]:
     files = layouts.root_frames(path) or layouts.images_below(path)
     if not files:
         raise InputError(f"{path} holds no images ({', '.join(layouts.SUFFIXES)}, OME-Zarr).")
+    if skipped := layouts.skipped(path, files):
+        log.info("Not read, as %s has other images: %s.", path, some(skipped, 3))
     return files
 
 
@@ -37,9 +43,10 @@ def open_image(path: Path, *, indices: bool = False) -> Opened:
     with decoding(path):
         if path.is_dir():
             return open_zarr(path)
-        if not path.stat().st_size:
-            raise ValueError("it is empty")
-        opener = open_tiff if path.suffix.lower() in layouts.TIFF else open_picture
+        with path.open("rb") as file:
+            if not (start := file.read(2)):
+                raise ValueError("it is empty")
+        opener = open_tiff if start in (b"II", b"MM") else open_picture  # Whatever its suffix
         return opener(path, indices=indices)
 
 

@@ -12,10 +12,11 @@ from roifile import ImagejRoi
 from siamjax.errors import InputError
 from siamjax.io.layouts import TIFF
 from siamjax.io.polygons import MAX_BYTES, MAX_OUTLINES, Outline, require_file, require_within
-from siamjax.io.positions import MARK, Position, frame_at
+from siamjax.io.positions import Position, frame_at
 from siamjax.io.read import open_image
 from siamjax.io.roi_shapes import is_area, rings_of
 from siamjax.io.stack import Stack
+from siamjax.io.stamps import MARK
 
 MAX_ROI_BYTES = 64 * 10**6
 _SLICE_NAME = re.compile(r"([0-9]{4,6})-[0-9]{4,6}-[0-9]{4,6}(?:-[0-9]+)?")

@@ -12,6 +12,7 @@ from siamjax.io.calibration import Calibration
 from siamjax.io.lazy import Blocks, require_size
 
 _CHANNEL_AXES = "CS"  # S is tifffile's letter for colour samples.
+_NARROW = 8  # Frames no wider than this are likelier to be rows of channels.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -116,6 +117,11 @@ def as_stack(
         raise InputError(f"{name} holds no image: shape {array.shape}, type {array.dtype}.")
     lengths = dict(zip(axes, array.shape, strict=True))
     sizes = {a: n for a, n in lengths.items() if a not in "YX" + _CHANNEL_AXES}
+    if "Q" in sizes and lengths["X"] <= _NARROW < sizes["Q"] // 2:
+        raise InputError(
+            f"{name} has shape {array.shape} and names no axes. If the last is channels, give "
+            f"--axes={'TZ'[5 - len(axes) :]}YXC; if these are narrow frames, --axes=ZYX."
+        )
     colours = {a: lengths[a] for a in _CHANNEL_AXES if a in axes}
     channels, fixed = math.prod(colours.values()), sizes
     if channel is not None:

@@ -13,6 +13,7 @@ import tifffile
 from siamjax.io.calibration import Calibration, microns, seconds, unit_name
 from siamjax.io.lazy import Blocks, Opened, require_size, without_alpha
 
+_PRIVATE_TAGS = 32_768  # From here on they are a vendor's, and say nothing of the pixels.
 _PARSING = threading.Lock()
 
 log = logging.getLogger(__name__)
@@ -20,14 +21,15 @@ log = logging.getLogger(__name__)
 
 def _refuse_damage(record: logging.LogRecord) -> bool:
     """tifffile only logs a broken chain of pages, and would return the frames before the break."""
-    if record.levelno >= logging.ERROR:
+    tag = re.search(r"TiffTag (\d+)", record.getMessage())
+    if record.levelno >= logging.ERROR and not (tag and int(tag[1]) >= _PRIVATE_TAGS):
         raise tifffile.TiffFileError(record.getMessage())
     return False  # Its remarks on odd tags mean nothing to users.
 
 
 def _ome_pixels(tiff: tifffile.TiffFile) -> list[dict[str, str]]:
     """The attributes of each image that a file's OME-XML describes."""
-    tags = re.findall(r"<(?:\w+:)?Pixels\s[^<>]*>", tiff.ome_metadata or "")
+    tags = re.findall(r"<(?:\w+:)?Pixels\s[^<>]*>", tiff.pages.first.description)
     return [dict(re.findall(r"""\s(\w+)=["']([^"']*)""", tag)) for tag in tags]
 
 
@@ -74,6 +76,8 @@ def _layout(tiff: tifffile.TiffFile) -> tuple[np.ndarray, tuple[int, ...], str, 
     for image in _ome_pixels(tiff):  # tifffile makes a list as long as this claim.
         planes = math.prod(int(image.get(f"Size{axis}", 1)) for axis in "ZCT")
         require_size(tiff.filehandle.path, planes=planes)
+    if not tiff.pages.is_multipage:  # Or each file of a set would open all the others.
+        tiff.is_ome = False
     every = [s for s in tiff.series if not s.keyframe.is_reduced] or tiff.series
     first, page = every[0], every[0].keyframe
     if len({(s.shape if tiff.is_ome else s.keyframe.shape, s.dtype) for s in every}) > 1:
@@ -81,7 +85,8 @@ def _layout(tiff: tifffile.TiffFile) -> tuple[np.ndarray, tuple[int, ...], str, 
     found = [place for series in every for place in _places(tiff, series)]
     places = np.fromiter(found, object, len(found))
     if len(every) > 1 and not tiff.is_ome:  # A stack written piece by piece has a series for each.
-        return places, page.shape, "I" + page.axes, page
+        starts = [place if isinstance(place, int) else place.dataoffsets[0] for place in found]
+        return places[np.argsort(starts)], page.shape, "I" + page.axes, page
     shape, axes = first.shape, first.axes.replace("QQ", "TZ", 1)
     if len(every) > 1:
         shape, axes = (len(every), *shape), "R" + axes
@@ -130,12 +135,3 @@ def open_tiff(path: Path, *, indices: bool) -> Opened:
     if axes.endswith("S") and any(page.extrasamples[-1:]):
         array = without_alpha(array, indices=indices)
     return Opened(array, axes, calibration)
-
-
-def software(path: Path) -> str:
-    """The program that a TIFF names as its writer; empty for any other file."""
-    try:
-        with tifffile.TiffFile(path) as tiff:
-            return tiff.pages.first.software
-    except Exception:  # A damaged file fails in many ways.
-        return ""

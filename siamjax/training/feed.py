@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,11 +12,13 @@ import numpy as np
 
 from siamjax.dataset import Dataset
 
-TURN = 250  # Steps after which a set that is not all on the device is exchanged
+_SHORTEST, _LONGEST = 25, 250  # Steps of a turn. Reading one takes as long as about 15.
 _WINDOW = 1024  # Frames with a longer side are cut into windows.
 _WHOLE_BYTES, _TURN_PIXELS = 2**29, 6 * 2**20
 _FEWEST, _MOST_VARIED = 4, 24  # Windows in a turn
 _CENTRES = 4096
+
+log = logging.getLogger(__name__)
 
 
 class Window(NamedTuple):
@@ -54,7 +57,8 @@ def _centres(window: Window, patch_size: int, rng: np.random.Generator) -> np.nd
     size = np.array(window.labels.shape)
     if not patch_size:
         return (size[None] - 1) / 2
-    chosen = rng.choice(np.flatnonzero(window.weights), _CENTRES)
+    known = np.flatnonzero(window.weights)  # Binning may have left none.
+    chosen = rng.choice(known if known.size else window.weights.size, _CENTRES)
     if window.focus is not None and window.focus.any():
         odds = window.focus.ravel()[places := np.flatnonzero(window.focus)].astype(float)
         chosen[::2] = rng.choice(places, _CENTRES // 2, p=odds / odds.sum())
@@ -73,7 +77,13 @@ def _gather(arrays: Sequence[np.ndarray], size: np.ndarray) -> np.ndarray:
 
 
 def make_feed(
-    dataset: Dataset, *, frames: int, patch_size: int, seed: int, vary: Vary | None = None
+    dataset: Dataset,
+    *,
+    frames: int,
+    patch_size: int,
+    steps: int,
+    seed: int,
+    vary: Vary | None = None,
 ) -> Callable[[int], DeviceData]:
     """The data of each step, counted from 0, in arrays of one shape. It has no validation label.
 
@@ -81,6 +91,7 @@ def make_feed(
         dataset: Read anew for each turn.
         frames: 2 to include the frames before.
         patch_size: 0 keeps frames whole.
+        steps: Of the whole run. Turns are short enough for it to see every window, if they can be.
         seed: With the step it decides the data, so a resumed run gets the same.
         vary: Turns the windows of each turn into those to train on.
     """
@@ -99,6 +110,12 @@ def make_feed(
         rng = np.random.default_rng(seed)
         rank = rng.permutation(len(dataset.source))[[index for index, _ in places]]
         order = np.lexsort((rng.random(len(places)), rank))
+
+    length = int(np.clip(steps // math.ceil(len(places) / count), _SHORTEST, _LONGEST))
+    if (share := math.ceil(steps / length) * count / len(places)) < 1:
+        log.warning(
+            "%d steps see %.0f%% of the data. Raise --config.train.steps.", steps, 100 * share
+        )
 
     def cut(place: int) -> Window:
         index, box = places[place]
@@ -121,4 +138,4 @@ def make_feed(
         )
         return DeviceData(*jax.device_put(data))
 
-    return lambda step: turn(0 if whole else step // TURN)
+    return lambda step: turn(0 if whole else step // length)

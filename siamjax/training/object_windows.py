@@ -47,7 +47,7 @@ def _paste(
         return
     there = tuple(map(slice, corner, corner + mask.shape))
     below, unknown = ids[there], window.weights[there] == 0
-    met, shared = np.unique(below[mask & (below > 0)], return_counts=True)
+    met, shared = np.unique(below[mask & (below != 0)], return_counts=True)
     others = [np.count_nonzero(below == id) if id != host[0] else 3 * out**2 for id in met]
     if shared.sum() > _MOST_HIDDEN * mask.sum() or (shared > _MOST_HIDDEN * np.array(others)).any():
         return
@@ -57,7 +57,7 @@ def _paste(
     cover = ndimage.gaussian_filter((mask | (halo & ~unknown)).astype(np.float32), 0.7)[..., None]
     for frame, part in zip(window.frames, pixels, strict=True):
         frame[there] += cover * (part - frame[there])
-    below[mask], window.weights[there][mask] = ids.max() + 1, 1
+    below[mask], window.weights[there][mask] = -host[0], 1
 
 
 def _crowded(source: Window, share: float, rng: np.random.Generator) -> Window:
@@ -74,6 +74,8 @@ def _crowded(source: Window, share: float, rng: np.random.Generator) -> Window:
     for host in found if whole else ():
         if rng.random() < share:
             _paste(window, source, host, whole[rng.choice(len(whole), p=odds / odds.sum())], rng)
+    pasted = window.labels < 0  # Each had its host's id, negated.
+    window.labels[pasted] = source.labels.max() - window.labels[pasted]
     return window
 
 

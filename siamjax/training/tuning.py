@@ -1,7 +1,7 @@
 """Choosing the thresholds and the smallest object that score best on labelled frames."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,11 +34,11 @@ def _objects(case: Case, cuts: Cuts) -> np.ndarray:
     return ids * (judged[ids] & case.known)
 
 
-def starting_cuts(truths: Iterable[np.ndarray]) -> Cuts:
-    """The cuts that suit most data, with a smallest object well below these frames' small ones."""
-    areas = np.concatenate([np.bincount(ids.ravel())[1:] for ids in truths])
-    small, typical = np.percentile(areas[areas > 0], (2, 50))
-    return Cuts(min_size=float(max(small / 2, min(_TOO_FEW, typical / 8))))
+def starting_cuts(areas: np.ndarray) -> Cuts:
+    """The cuts that suit most data, with a smallest object well below the small labelled ones."""
+    small, typical = np.percentile(areas, (2, 50))
+    trust = len(areas) / (len(areas) + 4)  # A few objects say little of how small others are.
+    return Cuts(min_size=float(max(trust * small / 2, min(_TOO_FEW, typical / 8))))
 
 
 def tune(

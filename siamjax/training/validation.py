@@ -11,6 +11,7 @@ import numpy as np
 from siamjax import runtime
 from siamjax.dataset import Dataset
 from siamjax.inference.network import Network
+from siamjax.instances import Census
 from siamjax.metrics import Confusion, confusion, isbi_scores, pixel_scores
 from siamjax.pictures import draw_overlay
 from siamjax.scaling import Levelled, level
@@ -64,12 +65,11 @@ def segmentation_validator(
     steps: int,
     percentiles: tuple[float, float],
     objects: Callable[[int], np.ndarray] | None,
-    margin: float = 0,
+    census: Census | None = None,
 ) -> Validate:
     """Score the validation frames and draw the first into `folder`.
 
     `objects` gives a frame's true ids, if the model finds objects; their cuts are then tuned.
-    No labelled object lies wholly within `margin` of its frame's edge.
     With no validation frames there are no scores, and training frames serve for the rest.
     """
     meaning, loss = dataset.meaning, runtime.jit(task.loss)
@@ -79,7 +79,10 @@ def segmentation_validator(
         _hold(dataset, n, percentiles, objects) for n in frames[: None if unseen or objects else 1]
     ]
     membrane = None if meaning.membrane is None else meaning.values.index(meaning.membrane)
-    margin *= all(case.labels.shape == dataset.source.sizes[case.frame] for case in held)
+    if objects and not census:
+        areas = np.concatenate([np.bincount(objects(case.frame).ravel())[1:] for case in held])
+        census = Census(areas[areas > 0], 0)
+    whole = all(case.labels.shape == dataset.source.sizes[case.frame] for case in held)
     network = Network(task.module, {}, meaning.binning)
 
     def draw(case: _Held, probability: np.ndarray, step: int) -> None:
@@ -128,8 +131,8 @@ def segmentation_validator(
             for case, probability in zip(held, probabilities, strict=True)
             if case.ids is not None and case.ids.any()
         ]
-        if cases:
-            start = starting_cuts(case.ids for case in cases)
+        if cases and census:
+            start, margin = starting_cuts(census.areas), census.margin * whole
             metrics |= tune(_spread(cases, _MOST_TUNED), start, unseen=unseen, margin=margin)
         return {n: float(x) for n, x in metrics.items() if unseen or not n.startswith("val_")}
 

@@ -1,0 +1,43 @@
+"""How siamjax knows its own results. Other programs drop or spoil the stamp when they save one."""
+
+import hashlib
+from pathlib import Path
+
+import tifffile
+
+from siamjax.io import ome_zarr
+
+MARK = "siamjax"
+EXPORT = f"{MARK} export"  # The stamp of tables, outlines and pictures
+_WITHIN = 80  # Bytes from a file's start or, for a zip's comment, its end
+_COLUMNS = (b",label,x,y,area_px,perimeter_px,", b"row,frame,x,y,label,status,confidence,area")
+
+
+def stamp(command: str, *keys: str) -> str:
+    """That of an image which a command wrote. `keys` tell of which input and with which model."""
+    return " ".join((MARK, command, *keys))
+
+
+def chunk_sizes(path: Path) -> str:
+    """A digest that changes when a Zarr image is painted on, which leaves its attributes alone."""
+    sizes = sorted(file.stat().st_size for file in path.glob("0/**/[0-9]*") if file.is_file())
+    return hashlib.sha256(repr(sizes).encode()).hexdigest()[:16]
+
+
+def stamp_of(path: Path) -> str:
+    """A result's stamp; empty for any other file, and for none."""
+    try:
+        if path.is_dir():
+            found = ome_zarr.attributes(path)
+            return str(found["software"]) if found["chunk_sizes"] == chunk_sizes(path) else ""
+        if path.suffix == ".tif":
+            with tifffile.TiffFile(path) as tiff:
+                return tiff.pages.first.software
+        with path.open("rb") as file:
+            if path.suffix == ".csv":
+                header = file.readline(4096)
+                return EXPORT * any(columns in header for columns in _COLUMNS)
+            file.seek(max(path.stat().st_size - _WITHIN, 0) if path.suffix == ".zip" else 0)
+            return EXPORT * (MARK.encode() in file.read(_WITHIN))
+    except Exception:  # A damaged file fails in many ways.
+        return ""
