@@ -1,5 +1,6 @@
 """From images and masks of objects to what training needs: their scale, ids, and what is known."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,13 @@ from siamjax.scaling import bin_frame, scale_frame
 from siamjax.streams import OnDemand
 
 _MOST_BINNING = 16
+_FEWEST_FOR_MARGIN = 10  # Objects
 _BINS = 24  # Of each feature that tells the background from unlabelled objects
 
 
 class Census(NamedTuple):
     areas: np.ndarray  # Of the training objects
-    margin: float  # No labelled object lies wholly this near to its frame's edge.
+    margin: float  # No labelled object lies wholly this near to its frame's edge; 0 if unsure.
 
 
 def plain_background(frame: np.ndarray, ids: np.ndarray, diameter: float) -> np.ndarray:
@@ -97,4 +99,23 @@ def build_instances(
     )
     weights = OnDemand(count, known)
     dataset = Dataset(source, frames, ids, weights, previous, train, validation, meaning, identity)
-    return dataset, Census(areas, float(min(shallowest - 1, 0.75 * typical)))
+    margin = min(shallowest - 1, 0.75 * typical)
+    enough = len(areas) >= _FEWEST_FOR_MARGIN and margin > 0.2 * typical and not partial
+    return dataset, Census(areas, float(margin * enough))
+
+
+def without_margin(dataset: Dataset, margin: float) -> Dataset:
+    """The data with its unlabelled pixels near the frames' edges unknown.
+
+    People often leave out the objects that an edge cuts. Taught as background they would be
+    learnt by heart, and tuning could not see that they were left out.
+    """
+
+    def known(index: int) -> np.ndarray:
+        ids = dataset.labels[index]
+        depth = int(min(margin / dataset.meaning.binning, min(ids.shape) / 8))
+        used = ndimage.binary_dilation(ids > 0, iterations=4)
+        used[depth : len(ids) - depth, depth : ids.shape[1] - depth] = True
+        return np.asarray(dataset.weights[index] * used)
+
+    return dataclasses.replace(dataset, weights=OnDemand(len(dataset.source), known))

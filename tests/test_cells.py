@@ -71,7 +71,7 @@ def test_the_combo_network_has_the_papers_parameters():
 def examples(preset, ids, tmp_path, **changes):
     """A batch from an image that shows its own mask, with the preset's changes of shape."""
     config = siamjax.load_config(preset)
-    plain = {"augment.noise": 0, "augment.blur": 0, "augment.gamma": 0}
+    plain = {"augment.noise": 0, "augment.blur": 0, "augment.gamma": 0, "augment.shading": 0}
     config.update_from_flattened_dict(plain | changes)
     plan = plan_training(config, read_pairs((ids > 0) * 1.0, ids), tmp_path, print)
     draw = jax.jit(jax.vmap(plan.task.draw, (None, None, 0)))

@@ -17,7 +17,7 @@ from siamjax.models import SiamUNet, UNet
 from siamjax.scaling import Levelled, level
 from siamjax.streams import ahead
 from siamjax.training.feed import boxes
-from siamjax.training.tuning import Case, tune
+from siamjax.training.tuning import Case, tune, with_margin
 
 
 @given(st.integers(1, 5000), st.integers(1, 2000), st.integers(1, 7), st.sampled_from([2, 16, 48]))
@@ -140,7 +140,7 @@ def test_objects_at_the_edge_go_only_if_the_labels_leave_them_out(labelled):
     ids[30:60, :20], ids[:6, 40:70] = 1, 2
     inside = 0.99 * (ids > 0)
     case = Case(inside, inside, ids if labelled else ids % 2, ids >= 0)
-    found = tune([case], objects.Cuts(), margin=9)
+    found = tune([case], with_margin([case], objects.Cuts(), 9))
     assert (found["margin"], found["val_instance_f1"]) == (0 if labelled else 9, 1)
 
 

@@ -17,7 +17,7 @@ from siamjax.cells import CellDataset, CellScale, build_cells, cell_ids
 from siamjax.collection import UNPAIRED, Collection, Pairs
 from siamjax.dataset import Dataset, build_dataset
 from siamjax.errors import InputError
-from siamjax.instances import Census, build_instances
+from siamjax.instances import Census, build_instances, without_margin
 from siamjax.tracing.tracer import Tracer
 from siamjax.tracing.walk import WalkMethod
 from siamjax.training.cell_data import cells_to_device
@@ -72,7 +72,7 @@ def _segmenter_plan(
         module, settings, patch_size=patch_size, self_pair=config.augment.self_pair
     )
     feed = make_feed(
-        dataset,
+        without_margin(dataset, census.margin) if census and census.margin else dataset,
         frames=module.frames,
         patch_size=patch_size,
         steps=config.train.steps,

@@ -9,9 +9,9 @@ import numpy as np
 from siamjax.metrics import Confusion, confusion, object_scores, pixel_scores
 from siamjax.objects import Cuts, mark, number
 
-# A few frames favour some setting by chance, so each step away from the start must gain this.
-# On frames that were trained on, it must gain more.
-_LEAST_GAIN, _LEAST_IF_SEEN = 0.002, 0.008
+# A few objects favour some setting by chance, so each step away from the start must gain this,
+# divided by the root of their number; and more on frames that were trained on.
+_LEAST_GAIN, _LEAST_IF_SEEN = 0.04, 0.15
 _TOO_FEW = 20  # Pixels; smaller finds are more often false than true, unless all objects are tiny.
 
 
@@ -41,34 +41,35 @@ def starting_cuts(areas: np.ndarray) -> Cuts:
     return Cuts(min_size=float(max(trust * small / 2, min(_TOO_FEW, typical / 8))))
 
 
-def tune(
-    cases: Sequence[Case], start: Cuts, *, unseen: bool = True, margin: float = 0
-) -> dict[str, float]:
-    """The best cuts near `start`, by their names, and the scores that they give.
+def _scores(cases: Sequence[Case], cuts: Cuts) -> dict[str, float]:
+    found, truths = [_objects(case, cuts) for case in cases], [case.ids for case in cases]
+    counts = np.sum([confusion(a > 0, b > 0) for a, b in zip(found, truths, strict=True)], 0)
+    objects = object_scores(found, truths)
+    return {
+        "val_instance_f1": objects["instance_f1"],
+        "val_ctc_seg": objects["ctc_seg"],
+        "val_object_jaccard": float(pixel_scores(Confusion(*counts))["jaccard"]),
+    }
 
-    `margin` is the width of a border in which the labels may have left objects out.
-    """
-    gain = _LEAST_GAIN if unseen else _LEAST_IF_SEEN
-    truths = [case.ids for case in cases]
 
-    @functools.cache
-    def scores(cuts: Cuts) -> dict[str, float]:
-        found = [_objects(case, cuts) for case in cases]
-        counts = np.sum([confusion(a > 0, b > 0) for a, b in zip(found, truths, strict=True)], 0)
-        objects = object_scores(found, truths)
-        pixels = pixel_scores(Confusion(*counts))
-        return {
-            "instance_f1": objects["instance_f1"],
-            "ctc_seg": objects["ctc_seg"],
-            "object_jaccard": float(pixels["jaccard"]),
-        }
+def with_margin(cases: Sequence[Case], cuts: Cuts, margin: float) -> Cuts:
+    """`cuts` with this margin, if objects are found in it that the labels leave out."""
+    return max(
+        (cuts, cuts._replace(margin=margin)), key=lambda c: _scores(cases, c)["val_instance_f1"]
+    )
+
+
+def tune(cases: Sequence[Case], start: Cuts, *, unseen: bool = True) -> dict[str, float]:
+    """The best cuts near `start`, by their names, and the scores that they give."""
+    count = sum(np.count_nonzero(np.bincount(case.ids.ravel())[1:]) for case in cases)
+    gain = (_LEAST_GAIN if unseen else _LEAST_IF_SEEN) / count**0.5
+    scores = functools.cache(functools.partial(_scores, cases))
 
     def merit(cuts: Cuts) -> float:
         return float(np.mean(list(scores(cuts).values())))
 
     size, best = start.min_size, start
     ladders = {
-        "margin": ((margin,),),
         "core_threshold": ((0.85, 0.93), (0.5, 0.3, 0.15)),
         "threshold": ((0.65, 0.8), (0.35, 0.2)),
         "min_size": ((1.5 * size, 2 * size), (size / 2, size / 4)),
@@ -82,4 +83,4 @@ def tune(
                     best = trial
                 elif merit(trial) < merit(here):
                     break
-    return best._asdict() | {f"val_{name}": score for name, score in scores(best).items()}
+    return best._asdict() | scores(best)

@@ -18,7 +18,7 @@ from siamjax.scaling import Levelled, level
 from siamjax.training.feed import boxes
 from siamjax.training.loop import Validate
 from siamjax.training.step import Task
-from siamjax.training.tuning import Case, starting_cuts, tune
+from siamjax.training.tuning import Case, starting_cuts, tune, with_margin
 
 _MOST_OVERLAYS = 20
 _MOST_FRAMES, _MOST_TUNED = 24, 6  # They bound the time and memory of a validation.
@@ -35,7 +35,7 @@ class _Held(NamedTuple):
 
 
 def _spread(items: Sequence[Any], most: int) -> Sequence[Any]:
-    return items[:: math.ceil(len(items) / most)]
+    return items[:: math.ceil(len(items) / most) or 1]
 
 
 def _hold(
@@ -82,7 +82,11 @@ def segmentation_validator(
     if objects and not census:
         areas = np.concatenate([np.bincount(objects(case.frame).ravel())[1:] for case in held])
         census = Census(areas[areas > 0], 0)
-    whole = all(case.labels.shape == dataset.source.sizes[case.frame] for case in held)
+    # Training frames tell of the margin too, as it was not trained on.
+    margin = census.margin if census else 0
+    more = _spread(dataset.train, _MOST_TUNED) if margin and unseen else ()
+    trained = [_hold(dataset, index, percentiles, objects) for index in more]
+    margin *= all(case.labels.shape == dataset.source.sizes[case.frame] for case in held + trained)
     network = Network(task.module, {}, meaning.binning)
 
     def draw(case: _Held, probability: np.ndarray, step: int) -> None:
@@ -119,6 +123,13 @@ def segmentation_validator(
         }
         return metrics | ({"val_v_rand_thin_slice_mean": np.mean(rand)} if rand else {})
 
+    def as_cases(frames: list[_Held], probabilities: list[np.ndarray]) -> list[Case]:
+        return [
+            Case(*meaning.inside_and_core(probability), frame.ids, frame.weights > 0)
+            for frame, probability in zip(frames, probabilities, strict=True)
+            if frame.ids is not None and frame.ids.any()
+        ]
+
     def validate(variables: dict[str, Any], step: int) -> dict[str, float]:
         current = dataclasses.replace(network, variables=variables)
         probabilities = [current.whole(*case.pair) for case in held]
@@ -126,14 +137,12 @@ def segmentation_validator(
             return {"val_loss": np.nan}
         draw(held[0], probabilities[0], step)
         metrics = class_scores(probabilities) if unseen and not meaning.diameter else {}
-        cases = [
-            Case(*meaning.inside_and_core(probability), case.ids, case.weights > 0)
-            for case, probability in zip(held, probabilities, strict=True)
-            if case.ids is not None and case.ids.any()
-        ]
-        if cases and census:
-            start, margin = starting_cuts(census.areas), census.margin * whole
-            metrics |= tune(_spread(cases, _MOST_TUNED), start, unseen=unseen, margin=margin)
+        if census and (cases := _spread(as_cases(held, probabilities), _MOST_TUNED)):
+            start = starting_cuts(census.areas)
+            if margin:
+                others = as_cases(trained, [current.whole(*case.pair) for case in trained])
+                start = with_margin([*cases, *others], start, margin)
+            metrics |= tune(cases, start, unseen=unseen)
         return {n: float(x) for n, x in metrics.items() if unseen or not n.startswith("val_")}
 
     return validate
