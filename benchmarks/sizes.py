@@ -9,6 +9,7 @@ import argparse
 import os
 import shutil
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,12 @@ import tifffile
 from command import measured
 
 
-def repeated(image: np.ndarray, side: int) -> np.ndarray:
-    return np.pad(image[:side, :side], [(0, max(side - n, 0)) for n in image.shape], "symmetric")
+def write_input(path: Path, image: np.ndarray, side: int, count: int) -> None:
+    more = [(0, max(side - length, 0)) for length in image.shape]
+    frame = np.pad(image[:side, :side], more, "symmetric")
+    frames = (np.roll(frame, shift, 1) for shift in range(count))
+    options = {"imagej": True, "metadata": {"axes": "TYX"}}
+    tifffile.imwrite(path, frames, shape=(count, side, side), dtype=frame.dtype, **options)
 
 
 def report(job: str, *words: object) -> None:
@@ -28,10 +33,8 @@ def report(job: str, *words: object) -> None:
 def predict(run: Path, image: np.ndarray, folder: Path) -> None:
     path, out = folder / "input.tif", folder / "out"
     for side, count in ((256, 1), (5180, 1), (16_384, 1), (512, 200), (512, 2000)):
-        frame = repeated(image, side)
-        frames = (np.roll(frame, shift, 1) for shift in range(count))
-        options = {"imagej": True, "metadata": {"axes": "TYX"}}
-        tifffile.imwrite(path, frames, shape=(count, side, side), dtype=frame.dtype, **options)
+        with ProcessPoolExecutor(1) as other:  # A child would inherit this process's peak memory.
+            other.submit(write_input, path, image, side, count).result()
         report(f"inspect {count} x {side} x {side}", "inspect", path)
         report(f"predict {count} x {side} x {side}", "predict", run, path, f"--out={out}")
         shutil.rmtree(out)
