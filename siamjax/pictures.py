@@ -31,9 +31,8 @@ def draw_curves(path: Path, history: Sequence[dict[str, float]]) -> None:
     for place, (title, shown) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(1, len(panels), place, xlabel="step", ylabel=title)
         for name in shown:
-            axes.plot(
-                *zip(*((row["step"], row[name]) for row in history), strict=True), ".-", label=name
-            )
+            points = [(row["step"], row[name]) for row in history if name in row]
+            axes.plot(*zip(*points, strict=True), ".-", label=name)
         axes.grid(alpha=0.3)
         axes.legend()
     _save(figure, path)

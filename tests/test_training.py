@@ -12,6 +12,7 @@ import siamjax
 from siamjax.api import training
 from siamjax.checkpoints import Run
 from siamjax.cli import main
+from siamjax.pictures import draw_curves
 from siamjax.synthetic import cell_sheet
 
 
@@ -128,3 +129,9 @@ def test_paper_presets_lower_the_loss_on_the_real_stack(real_data, tmp_path, pre
     first, last = Run(tmp_path).metrics()
     assert last["loss"] < first["loss"]
     shutil.rmtree(tmp_path)  # Half a gigabyte
+
+
+def test_curves_allow_a_score_that_earlier_rows_lack(tmp_path):
+    rows = [{"step": 1, "loss": 2.0}, {"step": 2, "loss": 1.0, "val_instance_f1": 0.5}]
+    draw_curves(tmp_path / "curves.png", rows)
+    assert Image.open(tmp_path / "curves.png").width == 1000  # Two panels
