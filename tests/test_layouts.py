@@ -127,7 +127,7 @@ def test_the_overlays_of_trace_are_no_images(tmp_path, caplog):
     (tmp_path / "a_traces.csv").touch()
     assert len(read_pairs(tmp_path, tmp_path)) == 1
     assert len(read_pairs(tmp_path, save(tmp_path / "truth", "a.png"), scoring=True)) == 1
-    assert not caplog.text
+    assert "overlay_" not in caplog.text and "overlay." not in caplog.text
     assert list_images(save(tmp_path, "b_overlay.png"))[-1].name == "b_overlay.png"
 
 

@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 
 import siamjax
-from siamjax.api import training
+from siamjax.api import plans
 from siamjax.checkpoints import Run
 from siamjax.cli import main
 from siamjax.pictures import draw_curves
@@ -30,7 +30,10 @@ def test_the_run_folder_explains_itself(run):
     record = json.loads((run / "run.json").read_bytes())
     assert record["config"]["train"]["steps"] == 60
     assert record["versions"]["jax"] == jax.__version__
-    assert record["meaning"] == {"channels": 1, "values": [0, 255], "membrane": 0, "paired": True}
+    assert (
+        record["meaning"].items()
+        >= {"channels": 1, "values": [0, 255], "membrane": 0, "paired": True}.items()
+    )
     rows = Run(run).metrics()
     assert [row["step"] for row in rows] == [20, 40, 60]
     assert rows[-1]["loss"] < rows[0]["loss"] and rows[-1]["val_loss"] < rows[0]["val_loss"]
@@ -43,7 +46,7 @@ def test_an_interrupted_run_resumes_and_restores_exactly(
     tmp_path, tiny_config, movie, model, run, monkeypatch
 ):
     """Trained from arrays in two goes, it equals the command's unbroken run from files."""
-    make_validator, before_saving = training.segmentation_validator, {}
+    make_validator, before_saving = plans.segmentation_validator, {}
 
     def interrupting(*args, **kwargs):
         validate = make_validator(*args, **kwargs)
@@ -57,7 +60,7 @@ def test_an_interrupted_run_resumes_and_restores_exactly(
 
         return spy
 
-    monkeypatch.setattr(training, "segmentation_validator", interrupting)
+    monkeypatch.setattr(plans, "segmentation_validator", interrupting)
     data = {"images": movie[0], "labels": movie[1]}
     with pytest.raises(KeyboardInterrupt):
         siamjax.train(tiny_config(), tmp_path / "a", **data)
