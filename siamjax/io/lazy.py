@@ -16,16 +16,19 @@ MAX_PLANES = 10**6  # In one file
 
 
 @contextlib.contextmanager
-def decoding(name: object) -> Iterator[None]:
+def decoding(
+    name: object,
+    *,
+    problem: str = "cannot be read as an image",
+    mend: str = "Save it again as TIFF or PNG.",
+) -> Iterator[None]:
     """Turn whatever a decoder raises into one plain message."""
     try:
         yield
     except (InputError, MemoryError):
         raise
     except Exception as error:  # Each decoder and codec has error types of its own.
-        raise InputError(
-            f"{name} cannot be read as an image ({error}). Save it again as TIFF or PNG."
-        ) from error
+        raise InputError(f"{name} {problem} ({error}). {mend}") from error
 
 
 def require_size(name: object, *, values: int = 1, planes: int = 1) -> None:

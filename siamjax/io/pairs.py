@@ -11,7 +11,7 @@ from siamjax.errors import InputError
 from siamjax.io import layouts, names
 from siamjax.io.lazy import Opened
 from siamjax.io.outlines import has_outlines, read_outlines
-from siamjax.io.read import Source, as_map, list_images, open_image
+from siamjax.io.read import Source, as_map, list_images, open_image, require_exists
 from siamjax.io.stack import Stack, array_axes, as_stack
 from siamjax.io.stamps import EXPORT, stamp, stamp_of
 
@@ -78,8 +78,8 @@ def _named(
 def _match(first: _Item, second: _Item, role: tuple[str, ...]) -> _Matches:
     scoring = role != names.IMAGES
     for source in (first, second):
-        if isinstance(source, Path) and not source.exists():
-            list_images(source)
+        if isinstance(source, Path):
+            require_exists(source)
     folders = [isinstance(source, Path) and layouts.is_folder(source) for source in (first, second)]
     if not any(folders):
         return [(first, second)]
@@ -155,8 +155,7 @@ def _read_pair(
 
 def brings_labels(path: Path) -> bool:
     """Whether a path is the root of a Cell Tracking Challenge or DAVIS set with masks."""
-    if not path.exists():  # A wrong path is the likelier mistake, so it is named first.
-        list_images(path)
+    require_exists(path)  # A wrong path is the likelier mistake, so it is named first.
     masks = layouts.base(path, labels=True)
     return bool(layouts.gold_folders(path)) or (masks != path and masks.is_dir())
 

@@ -20,14 +20,18 @@ Source = str | os.PathLike[str] | np.ndarray
 log = logging.getLogger(__name__)
 
 
+def require_exists(path: Path) -> None:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+
+
 def list_images(path: str | os.PathLike[str]) -> list[Path]:
     """The file itself, or a folder's images in natural order without hidden side files.
 
     The root of a known layout gives the frames of one sequence after another.
     """
     path = Path(path)
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
+    require_exists(path)
     if not layouts.is_folder(path):
         return [path]
     files = layouts.root_frames(path) or layouts.images_below(path)

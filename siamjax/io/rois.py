@@ -1,6 +1,6 @@
 """ImageJ's ROIs, from a `.roi` file, a RoiSet or the tags of a TIFF."""
 
-import contextlib
+import functools
 import re
 import zipfile
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from roifile import ImagejRoi
 
 from siamjax.errors import InputError
 from siamjax.io.layouts import TIFF
+from siamjax.io.lazy import decoding
 from siamjax.io.polygons import MAX_BYTES, MAX_OUTLINES, Outline, require_file, require_within
 from siamjax.io.positions import Position, frame_at
 from siamjax.io.read import open_image
@@ -20,19 +21,11 @@ from siamjax.io.stamps import MARK
 
 MAX_ROI_BYTES = 64 * 10**6
 _SLICE_NAME = re.compile(r"([0-9]{4,6})-[0-9]{4,6}-[0-9]{4,6}(?:-[0-9]+)?")
-
-
-@contextlib.contextmanager
-def _decoding(what: object) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # zipfile, zlib, struct and tifffile each have types of their own.
-        raise InputError(
-            f"{what} is damaged, or not in ImageJ's ROI format ({error}). Save it again from "
-            "the ROI Manager."
-        ) from error
+_decoding = functools.partial(
+    decoding,
+    problem="is damaged, or not in ImageJ's ROI format",
+    mend="Save it again from the ROI Manager.",
+)
 
 
 def _in_zip(path: Path) -> Iterator[tuple[str, bytes]]:
