@@ -81,8 +81,7 @@ class Run:
 
     def steps(self) -> dict[str, int]:
         """The steps of the `best` and `latest` checkpoints; empty if there are none."""
-        ranked = list(self.rows())
-        return {"best": ranked[0], "latest": max(ranked)} if ranked else {}
+        return best_and_latest(self.rows())
 
     def save(
         self, step: int, parts: dict[str, Any], *, loss: float, row: dict[str, Any] | None = None
@@ -112,6 +111,11 @@ class Run:
                 f"The checkpoint {path} is damaged or does not fit run.json. Restore it from a "
                 "copy, or move it away to use the run's other checkpoint."
             ) from error
+
+
+def best_and_latest(rows: dict[int, Any]) -> dict[str, int]:
+    """`Run.steps` from `Run.rows`."""
+    return {"best": next(iter(rows)), "latest": max(rows)} if rows else {}
 
 
 def _rank(metrics: Any) -> Any:

@@ -86,6 +86,7 @@ SETTINGS: dict[str, tuple[Any, _Rule]] = {
     "model.dropout": (0.5, _RATE),
     "model.batch_norm": (False, _FLAG),
     "model.stem": (1, _whole(1, 8)),
+    "model.precision": ("float32", _choice("float32", "bfloat16")),
     "model.previous_width": (1.0, _Rule(float, "above 0 and at most 1", lambda v: 0 < v <= 1)),
     "augment.flip_rows": (False, _FLAG),
     "augment.flip_cols": (False, _FLAG),

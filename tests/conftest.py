@@ -10,6 +10,10 @@ import siamjax
 from siamjax.cli import main
 from siamjax.synthetic import cell_sheet
 
+# Commands would fill the user's cache, and tests would depend on what it holds.
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+jax.config.update("jax_enable_compilation_cache", False)
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40
 )

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
+from siamjax import runtime
 from siamjax.cells import CellScale
-from siamjax.checkpoints import Run
+from siamjax.checkpoints import Run, best_and_latest
 from siamjax.config import checked
 from siamjax.dataset import Meaning
 from siamjax.errors import InputError
@@ -51,19 +52,23 @@ def build_method(config: ConfigDict, scale: CellScale) -> RegionMethod | WalkMet
     steps = config.trace.steps or scale.steps or horizon // 2
     if steps >= horizon:
         raise InputError(f"config.trace.steps must be below config.combo.horizon, {horizon}.")
-    module = CoMBO(model.widths, horizon, model.padding, model.batch_norm)
+    module = CoMBO(model.widths, horizon, model.padding, model.batch_norm, model.precision)
     return WalkMethod(module, scale, side, steps, batch)
 
 
 def load(run: str | os.PathLike[str], *, checkpoint: str = "best") -> Model:
     """The segmenter or tracer of a run folder, from its `best` or its `latest` checkpoint."""
+    runtime.reuse_memory()
     folder = Run(run)
-    record, steps = folder.record(), folder.steps()
+    record, rows = folder.record(), folder.rows()
+    steps = best_and_latest(rows)
     if not steps:
         raise InputError(f"{run} has no checkpoint yet. Run `train --workdir={run}` to make one.")
     if checkpoint not in steps:
         raise InputError(f"The checkpoint must be 'best' or 'latest', not {checkpoint!r}.")
     config, step, stored = checked(record["config"]), steps[checkpoint], record["meaning"]
+    if jax.default_backend() == "cpu":  # There bfloat16 is slower as well as coarser.
+        config.model.precision = "float32"
     try:
         meaning = (
             CellScale(**stored)
@@ -88,5 +93,5 @@ def load(run: str | os.PathLike[str], *, checkpoint: str = "best") -> Model:
     module = build_module(config, len(meaning.values), meaning.stem)
     side = module.stride + 2 * module.margin
     variables = weights(module, *[(side, side, meaning.channels)] * module.frames)
-    cuts = Cuts(**{name: x for name, x in folder.rows()[step].items() if name in Cuts._fields})
+    cuts = Cuts(**{name: x for name, x in rows[step].items() if name in Cuts._fields})
     return Segmenter(module, variables, meaning, step, *reading, **config.predict, cuts=cuts)

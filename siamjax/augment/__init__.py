@@ -7,7 +7,7 @@ pixels, rows first.
 from siamjax.augment.fields import egt_field, gaussian_blur, rescale_field, rnt_field, rst_field
 from siamjax.augment.intensity import jitter_intensity
 from siamjax.augment.pipeline import Augmentation, Sample, augment
-from siamjax.augment.warp import affine_grid, deform, displace, resample
+from siamjax.augment.warp import affine_grid, deform, displace, fill_field, resample
 
 __all__ = [
     "Augmentation",
@@ -17,6 +17,7 @@ __all__ = [
     "deform",
     "displace",
     "egt_field",
+    "fill_field",
     "gaussian_blur",
     "jitter_intensity",
     "resample",

@@ -43,4 +43,4 @@ def add_shading(key: jax.Array, image: jax.Array, strength: ArrayLike) -> jax.Ar
     down, across = jnp.arange(height)[:, None] - rows * height, jnp.arange(width) - cols * width
     beyond = jnp.sqrt(down**2 + across**2) / (min(height, width) * (0.1 + 0.4 * radius)) - 1
     patches = jax.nn.hard_sigmoid(-beyond * (4 + 20 * edge**2)) * (2 * gain - 1) ** 3
-    return image + strength * image.std(axis=(0, 1)) * patches.sum(axis=0)[..., None]
+    return image + strength * image.std(axis=(0, 1)) * (patches[0] + patches[1])[..., None]

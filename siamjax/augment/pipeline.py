@@ -63,7 +63,7 @@ class Augmentation:
     @property
     def stride(self) -> int:
         """A spacing at which the field is still smooth enough to interpolate."""
-        return min(max(self.sigma[0] // 8, 1), 8)
+        return min(max(self.sigma[0] // 4, 1), 8)
 
 
 def random_matrix(key: jax.Array, settings: Augmentation) -> jax.Array:

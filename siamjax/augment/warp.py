@@ -11,7 +11,9 @@ from jax.typing import ArrayLike
 def mirror(coords: jax.Array, shape: ArrayLike | tuple[int, ...]) -> jax.Array:
     """Fold coordinates into the image, mirroring at the centres of its edge pixels."""
     last = jnp.array(shape, jnp.float32)[:, None, None] - 1
-    return last - jnp.abs(coords % jnp.maximum(2 * last, 1) - last)
+    period = jnp.maximum(2 * last, 1)
+    # A remainder would be computed one value at a time.
+    return jnp.minimum(jnp.abs(coords - period * jnp.floor(coords / period + 0.5)), last)
 
 
 def resample(image: ArrayLike, coords: jax.Array, *, order: int = 1) -> jax.Array:
@@ -21,12 +23,12 @@ def resample(image: ArrayLike, coords: jax.Array, *, order: int = 1) -> jax.Arra
     """
     image = jnp.asarray(image, jnp.float32 if order else None)
     # Folding once here is cheaper than `mode="mirror"`, which does it for each neighbour.
-    rows, cols = mirror(coords, image.shape[:2])
-
-    def read(plane: jax.Array) -> jax.Array:
-        return map_coordinates(plane, (rows, cols), order=order, mode="nearest")
-
-    return read(image) if image.ndim == 2 else jax.vmap(read, in_axes=-1, out_axes=-1)(image)
+    planes, coords = jnp.moveaxis(jnp.atleast_3d(image), -1, 0), mirror(coords, image.shape[:2])
+    # Kept apart from the work before and after, the lookups become one vectorised loop.
+    planes, (rows, cols) = jax.lax.optimization_barrier((planes, tuple(coords)))
+    read = jax.vmap(lambda plane: map_coordinates(plane, (rows, cols), order, mode="nearest"))
+    result = jax.lax.optimization_barrier(read(planes))
+    return result[0] if image.ndim == 2 else jnp.moveaxis(result, 0, -1)
 
 
 def affine_matrix(
@@ -71,6 +73,21 @@ def displace(
     return coords + jnp.moveaxis(resample(jnp.moveaxis(field, 0, -1), coords / stride), -1, 0)
 
 
-def deform(image: ArrayLike, field: jax.Array, *, order: int = 1) -> jax.Array:
-    """The image in which pixel `p` holds the input's value at `p + field[:, p]`."""
+def fill_field(field: jax.Array, shape: tuple[int, ...], stride: int) -> jax.Array:
+    """A field on every pixel of `shape`, from one on every `stride`-th."""
+    if stride == 1:
+        return field
+    rows, cols = (
+        jnp.maximum(1 - jnp.abs(jnp.arange(size)[:, None] / stride - jnp.arange(known)), 0)
+        for size, known in zip(shape, field.shape[1:], strict=True)
+    )
+    return jnp.einsum("ih,chw,jw->cij", rows, field, cols, precision="highest")
+
+
+def deform(image: ArrayLike, field: jax.Array, *, order: int = 1, stride: int = 1) -> jax.Array:
+    """The image in which pixel `p` holds the input's value at `p + field[:, p]`.
+
+    The field may be given on every `stride`-th pixel.
+    """
+    field = fill_field(field, jnp.shape(image)[:2], stride)
     return resample(image, jnp.indices(field.shape[1:], jnp.float32) + field, order=order)

@@ -2,6 +2,7 @@
 
 import argparse
 
+from siamjax.cli.cache import keep_compiled_programs
 from siamjax.cli.options import path
 
 
@@ -14,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from siamjax.api.demo import demo
 
+    keep_compiled_programs()
     scores, picture = demo(args.workdir)
     print("Scores on the frames of an unseen synthetic time-lapse:")
     for name, score in scores.items():

@@ -2,6 +2,7 @@
 
 import argparse
 
+from siamjax.cli.cache import keep_compiled_programs
 from siamjax.cli.options import add_output_options, add_reading_options, path
 
 
@@ -22,6 +23,7 @@ def run(args: argparse.Namespace) -> None:
     from siamjax.api.loading import load
     from siamjax.api.prediction import predict
 
+    keep_compiled_programs()
     written = predict(
         load(args.run, checkpoint=args.checkpoint),
         args.input,

@@ -2,6 +2,7 @@
 
 import argparse
 
+from siamjax.cli.cache import keep_compiled_programs
 from siamjax.cli.options import add_output_options, add_reading_options, path
 
 
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from siamjax.api.tracing import trace
 
+    keep_compiled_programs()
     options = {"channel": args.channel, "export": args.export, "zarr": args.zarr}
     print(
         *trace(args.run, args.input, args.clicks, args.out, axes=args.axes or "", **options),

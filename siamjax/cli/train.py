@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from siamjax.cli.cache import keep_compiled_programs
 from siamjax.cli.options import add_reading_options, path
 from siamjax.errors import InputError
 
@@ -40,5 +41,6 @@ def run(args: argparse.Namespace) -> None:
 
     from siamjax.api.training import train
 
+    keep_compiled_programs()
     model = train(config, args.workdir)
     print(f"The run is in {args.workdir}. Its best checkpoint is that of step {model.step}.")

@@ -1,52 +1,23 @@
 """A segmentation network compiled for inference, and run over frames of any size tile by tile."""
 
 import dataclasses
-import functools
 import itertools
 import math
-import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from siamjax import runtime
+from siamjax.inference.programs import programs_of
 from siamjax.inference.tiling import Span, spans
 from siamjax.models import UNet
 from siamjax.scaling import Levelled
 from siamjax.streams import ahead
 
-_BATCH_PIXELS = 2**20  # Batches of large tiles shrink to this, to bound the memory.
 _LARGEST_TILE, _FEATURES = 2048, 2**24  # A tile's first level has about this many values at most.
-_DEVICE = threading.Lock()  # Two threads would compile the same program twice.
-
-
-def _enlarge(x: jax.Array, factor: int, axis: int) -> jax.Array:
-    """Linear interpolation. `jax.image.resize` multiplies by a dense matrix, which costs more."""
-    last = x.shape[axis] - 1
-    places = ((np.arange(x.shape[axis] * factor) - (factor - 1) / 2) / factor).clip(0, last)
-    low = places.astype(int)
-    share = np.expand_dims(places - low, tuple(range(1, x.ndim - axis))).astype(np.float32)
-    return x.take(low, axis) * (1 - share) + x.take(np.minimum(low + 1, last), axis) * share
-
-
-@functools.cache
-def _compiled(module: UNet, binning: int) -> Any:
-    def shrink(x: jax.Array) -> jax.Array:
-        count, height, _, channels = x.shape
-        x = x.reshape(count, height // binning, binning, -1, binning, channels).mean(axis=(2, 4))
-        # An unpadded network gets the context beyond the edge from a mirror image.
-        return jnp.pad(x, ((0, 0), *[(module.margin, module.margin)] * 2, (0, 0)), "reflect")
-
-    def forward(variables: dict[str, Any], *frames: jax.Array) -> jax.Array:
-        logits: Any = module.apply(variables, *map(shrink, frames))
-        if binning > 1:
-            logits = _enlarge(_enlarge(logits, binning, 2), binning, 1)
-        return jax.nn.softmax(logits)
-
-    return runtime.jit(forward)
+# The same for a batch of tiles. On a CPU, a thread keeps the memory for that much between calls.
+_CPU_BATCH, _GPU_BATCH = 3 * 2**20, 2**26
 
 
 class Piece(NamedTuple):
@@ -77,20 +48,25 @@ class Network:
     batch_size: int = 1
     tile: int = 0
 
+    @property
+    def _longest(self) -> int:
+        suited = self.binning * self.module.stem * math.isqrt(_FEATURES // self.module.widths[0])
+        return self.tile or min(suited, _LARGEST_TILE)
+
     def _spans(self, size: int) -> list[Span]:
-        module, binning = self.module, self.binning
-        suited = binning * module.stem * math.isqrt(_FEATURES // module.widths[0])
-        most = self.tile or min(suited, _LARGEST_TILE)
-        return spans(size, most=most, halo=module.reach * binning, unit=module.stride * binning)
+        halo, unit = (self.binning * n for n in (self.module.reach, self.module.stride))
+        return spans(size, most=self._longest, halo=halo, unit=unit)
 
     def _probabilities(self, inputs: list[np.ndarray]) -> np.ndarray:
-        forward = functools.partial(_compiled(self.module, self.binning), self.variables)
+        def forward(frames: list[np.ndarray]) -> np.ndarray:
+            return programs_of(self.module, self.binning)(self.variables, frames, self._longest)
+
         if not self.tta:
-            return np.asarray(forward(*inputs))
+            return forward(inputs)
         total = np.zeros((*inputs[0].shape[:3], self.module.classes), np.float32)
         for flipped, across in itertools.product([(), (1,), (2,), (1, 2)], [1, 2]):
             view = np.flip(total, flipped).swapaxes(1, across)
-            view += np.asarray(forward(*(np.flip(x, flipped).swapaxes(1, across) for x in inputs)))
+            view += forward([np.flip(x, flipped).swapaxes(1, across) for x in inputs])
         return total / 8
 
     def pieces(
@@ -99,10 +75,13 @@ class Network:
         """Run on each frame with the one before it. `shape` is `(frames, height, width, ...)`.
 
         One thread reads and another computes, from this call on, while the caller uses the pieces.
+        Large tiles are computed in the caller's thread: only the main one keeps that much memory.
         """
         tiles = list(itertools.product(*map(self._spans, shape[1:3])))
         sides = [span.side for span in tiles[0]]
-        size = min(self.batch_size, shape[0] * len(tiles), _BATCH_PIXELS // math.prod(sides)) or 1
+        values = math.prod(sides) * self.module.widths[0] // (self.binning * self.module.stem) ** 2
+        fit = (_CPU_BATCH if jax.default_backend() == "cpu" else _GPU_BATCH) // values
+        size = min(self.batch_size, shape[0] * len(tiles), fit) or 1
 
         def cut(source: Levelled, rows: Span, cols: Span) -> np.ndarray:
             part = source.scaled((rows.read, cols.read))
@@ -119,14 +98,14 @@ class Network:
 
         def results(source: Iterator[Any]) -> Iterator[list[Piece]]:
             for batch, inputs in source:
-                with _DEVICE:
-                    outputs = self._probabilities(inputs)
+                outputs = self._probabilities(inputs)
                 yield [
                     Piece(n, (r.kept, c.kept), out[r.inner, c.inner], pair[0], (r, c) == tiles[-1])
                     for (n, pair, (r, c)), out in zip(batch, outputs, strict=False)
                 ]
 
-        return itertools.chain.from_iterable(ahead(results(ahead(batches()))))
+        found = results(ahead(batches()))
+        return itertools.chain.from_iterable(ahead(found) if fit else found)
 
     def whole(self, frame: Levelled, previous: Levelled) -> np.ndarray:
         """`(height, width, classes)` for one frame."""

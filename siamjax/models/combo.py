@@ -16,17 +16,18 @@ class CoMBO(nn.Module):
         widths: Channels of each block of three convolutions and a max pool.
         horizon: Number of boundary pixels predicted.
         padding: `zero` or `reflect`.
-        batch_norm: As for `UNet`.
+        batch_norm, precision: As for `UNet`.
     """
 
     widths: tuple[int, ...] = (32, 64, 128)
     horizon: int = 30
     padding: str = "zero"
     batch_norm: bool = False
+    precision: str = "float32"
 
     @nn.compact
     def __call__(self, patches: jax.Array, *, train: bool = False) -> jax.Array:
-        x = patches
+        x = patches.astype(self.precision)
         for level, width in enumerate(self.widths):
             block = ConvBlock(width, self.padding, self.batch_norm, depth=3, name=f"block{level}")
             x = max_pool(block(x, train=train))

@@ -1,13 +1,18 @@
 """Building blocks. Their names and parameter shapes are part of the checkpoint format."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+
+from siamjax.models import winograd
 
 # Flax's `he_normal` is truncated; the thesis draws from a plain Gaussian.
 he_gaussian = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
 
 _PAD_MODES = {"reflect": "reflect", "zero": "constant"}
+_WINOGRAD_CHANNELS, _WINOGRAD_PIXELS = 16, 512  # With fewer, its transforms cost what it saves.
 
 
 def _blocks(x: jax.Array, size: int) -> jax.Array:
@@ -54,7 +59,46 @@ class UpConv(nn.Module):
         kernel = self.param("kernel", he_gaussian, shape)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         matrix = jnp.moveaxis(kernel, 2, 0).reshape(x.shape[-1], -1)
-        return depth_to_space(x @ matrix, self.size) + bias
+        return depth_to_space(x @ matrix.astype(x.dtype), self.size) + bias.astype(x.dtype)
+
+
+def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array | None, padding: str) -> jax.Array:
+    """A 3x3 convolution in the type of `x`. With a bias, that and a ReLU follow."""
+    if (
+        jax.default_backend() == "cpu"
+        and x.dtype == jnp.float32
+        and min(kernel.shape[2:]) >= _WINOGRAD_CHANNELS
+        and x.size // x.shape[-1] >= _WINOGRAD_PIXELS
+        and min(x.shape[1:3]) >= 4
+    ):
+        return winograd.convolve(x, kernel, bias, padding)
+    edges = "SAME" if padding == "zero" and jax.default_backend() != "cpu" else "VALID"
+    # On a CPU, the weight gradient of a convolution that pads for itself is three times slower.
+    if padding != "valid" and edges == "VALID":
+        x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), _PAD_MODES[padding])
+    y = jax.lax.conv_general_dilated(
+        x, kernel.astype(x.dtype), (1, 1), edges, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+    return y if bias is None else nn.relu(y + bias.astype(x.dtype))
+
+
+def _ended(x: jax.Array, filled: jax.Array, padding: str) -> jax.Array:
+    """`x` with the padding that it would get if it ended after these shares of its sides."""
+    for axis in (1, 2):
+        size = jnp.round(filled[axis - 1] * x.shape[axis]).astype(int)
+        mirrored = jax.lax.dynamic_slice_in_dim(x, jnp.maximum(size - 2, 0), 1, axis)
+        within = jax.lax.broadcasted_iota(int, x.shape, axis) < size
+        x = jnp.where(within, x, mirrored if padding == "reflect" else 0)
+    return x
+
+
+class _Weights(nn.Module):
+    """A 3x3 convolution's kernel, and its bias if it has one."""
+
+    @nn.compact
+    def __call__(self, inputs: int, outputs: int, biased: bool) -> tuple[jax.Array, Any]:
+        kernel = self.param("kernel", he_gaussian, (3, 3, inputs, outputs))
+        return kernel, self.param("bias", nn.initializers.zeros, (outputs,)) if biased else None
 
 
 class ConvBlock(nn.Module):
@@ -66,21 +110,18 @@ class ConvBlock(nn.Module):
     depth: int = 2
 
     @nn.compact
-    def __call__(self, x: jax.Array, *, train: bool) -> jax.Array:
+    def __call__(self, x: jax.Array, *, train: bool, filled: jax.Array | None = None) -> jax.Array:
         for index in range(self.depth):
-            # Even zeros are padded here: on a CPU, XLA's weight gradient of a convolution that
-            # pads for itself is about three times slower at small batch sizes.
-            if self.padding != "valid":
-                x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), _PAD_MODES[self.padding])
-            x = nn.Conv(
-                self.features,
-                (3, 3),
-                padding="VALID",
-                use_bias=not self.batch_norm,
-                kernel_init=he_gaussian,
-                name=f"conv{index}",
-            )(x)
+            x = x if filled is None else _ended(x, filled, self.padding)
+            weights = _Weights(name=f"conv{index}")
+            kernel, bias = weights(x.shape[-1], self.features, not self.batch_norm)
             if self.batch_norm:
-                x = nn.BatchNorm(not train, momentum=0.9, name=f"norm{index}")(x)
-            x = nn.relu(x)
+                norm = nn.BatchNorm(not train, momentum=0.9, name=f"norm{index}")
+                if train:
+                    x = nn.relu(norm(convolve(x, kernel, None, self.padding))).astype(x.dtype)
+                    continue
+                # With fixed statistics the norm is a straight line, which joins the weights.
+                bias, at_one = norm(jnp.outer(jnp.arange(2.0), jnp.ones(self.features)))
+                kernel *= at_one - bias
+            x = convolve(x, kernel, bias, self.padding)
         return x

@@ -1,6 +1,6 @@
 """U-Net and SiamU-Net (Danner 2020). The defaults are the networks of the thesis."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -18,6 +18,9 @@ from siamjax.models.layers import (
 class UNet(nn.Module):
     """Maps images `(batch, height, width, channels)` of any size to logits for each pixel.
 
+    With `filled`, the shares of the height and width that an image takes up in a larger array, the
+    image's logits are those that it has alone. Its sides must be multiples of the stride.
+
     Attributes:
         classes: Number of logits per pixel.
         widths: Channels of each level; the last is the bottom.
@@ -28,6 +31,7 @@ class UNet(nn.Module):
             `batch_stats` collection to be mutable.
         stem: Fold `stem` x `stem` pixels into channels first and unfold them last, which
             divides the work by `stem**2` and multiplies the field of view by `stem`.
+        precision: The type that the layers compute in. Weights, statistics and logits are float32.
     """
 
     classes: int = 2
@@ -36,6 +40,7 @@ class UNet(nn.Module):
     dropout: float = 0.5
     batch_norm: bool = False
     stem: int = 1
+    precision: str = "float32"
 
     frames: ClassVar[int] = 1  # How many images a call takes.
 
@@ -58,17 +63,18 @@ class UNet(nn.Module):
         return 6 * self.stride
 
     @nn.compact
-    def __call__(self, frame: jax.Array, *, train: bool = False) -> jax.Array:
-        x, skips = self._encode(frame, self.widths[:-1], "down", train)
-        return self._decode(x, skips, frame.shape, train)
+    def __call__(self, frame: jax.Array, *, train: bool = False, filled: Any = None) -> jax.Array:
+        mode = {"train": train, "filled": filled}
+        x, skips = self._encode(frame, self.widths[:-1], "down", mode)
+        return self._decode(x, skips, frame.shape, mode)
 
     @nn.nowrap
-    def _block(self, x: jax.Array, width: int, name: str, train: bool) -> jax.Array:
-        return ConvBlock(width, self.padding, self.batch_norm, name=name)(x, train=train)
+    def _block(self, x: jax.Array, width: int, name: str, mode: dict) -> jax.Array:
+        return ConvBlock(width, self.padding, self.batch_norm, name=name)(x, **mode)
 
     @nn.nowrap
     def _encode(
-        self, x: jax.Array, widths: tuple[int, ...], name: str, train: bool
+        self, x: jax.Array, widths: tuple[int, ...], name: str, mode: dict
     ) -> tuple[jax.Array, list[jax.Array]]:
         if x.ndim != 4 or min(x.shape[1:3]) <= 2 * self.margin:
             raise ValueError(
@@ -78,26 +84,28 @@ class UNet(nn.Module):
         # Every pool needs an even size, also after unpadded convolutions have trimmed it.
         rows, cols = ((self.margin - size) % self.stride for size in x.shape[1:3])
         x = space_to_depth(jnp.pad(x, ((0, 0), (0, rows), (0, cols), (0, 0)), "reflect"), self.stem)
-        skips = []
+        x, skips = x.astype(self.precision), []
         for level, width in enumerate(widths):
-            x = self._block(x, width, f"{name}{level}", train)
+            x = self._block(x, width, f"{name}{level}", mode)
             skips.append(x)
             if level == len(widths) - 1:
-                x = nn.Dropout(self.dropout, deterministic=not train, name=f"{name}_dropout")(x)
+                x = nn.Dropout(
+                    self.dropout, deterministic=not mode["train"], name=f"{name}_dropout"
+                )(x)
             x = max_pool(x)
         return x, skips
 
     @nn.nowrap
     def _decode(
-        self, x: jax.Array, skips: list[jax.Array], shape: tuple[int, ...], train: bool
+        self, x: jax.Array, skips: list[jax.Array], shape: tuple[int, ...], mode: dict
     ) -> jax.Array:
-        x = self._block(x, self.widths[-1], "bottom", train)
-        x = nn.Dropout(self.dropout, deterministic=not train, name="bottom_dropout")(x)
+        x = self._block(x, self.widths[-1], "bottom", mode)
+        x = nn.Dropout(self.dropout, deterministic=not mode["train"], name="bottom_dropout")(x)
         for level, skip in reversed(list(enumerate(skips))):
             x = nn.relu(UpConv(self.widths[level], name=f"upconv{level}")(x))
             x = jnp.concatenate([centre_crop(skip, x.shape[1:3]), x], axis=-1)
-            x = self._block(x, self.widths[level], f"up{level}", train)
-        logits = UpConv(self.classes, self.stem, name="head")(x)  # 1x1 without a stem
+            x = self._block(x, self.widths[level], f"up{level}", mode)
+        logits = UpConv(self.classes, self.stem, name="head")(x.astype(jnp.float32))
         return logits[:, : shape[1] - 2 * self.margin, : shape[2] - 2 * self.margin]
 
 
@@ -116,10 +124,10 @@ class SiamUNet(UNet):
 
     @nn.compact
     def __call__(  # type: ignore[override]
-        self, frame: jax.Array, previous: jax.Array, *, train: bool = False
+        self, frame: jax.Array, previous: jax.Array, *, train: bool = False, filled: Any = None
     ) -> jax.Array:
-        widths = self.widths[:-1]
+        mode, widths = {"train": train, "filled": filled}, self.widths[:-1]
         narrow = tuple(max(1, round(width * self.previous_width)) for width in widths)
-        x, skips = self._encode(frame, widths, "down", train)
-        context, _ = self._encode(previous, narrow, "previous", train)
-        return self._decode(jnp.concatenate([x, context], axis=-1), skips, frame.shape, train)
+        x, skips = self._encode(frame, widths, "down", mode)
+        context, _ = self._encode(previous, narrow, "previous", mode)
+        return self._decode(jnp.concatenate([x, context], axis=-1), skips, frame.shape, mode)

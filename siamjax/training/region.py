@@ -11,7 +11,7 @@ import optax
 
 from siamjax.augment.fields import gaussian_blur
 from siamjax.augment.pipeline import Augmentation, random_field, random_intensity, random_matrix
-from siamjax.augment.warp import affine_matrix, linear_grid, resample
+from siamjax.augment.warp import affine_matrix, fill_field, linear_grid, resample
 from siamjax.tracing.region import FIELD, SMALLEST, RegionMethod, region_input
 from siamjax.training.cell_data import CellData, pick
 from siamjax.training.step import Example, Task
@@ -75,10 +75,7 @@ def _draw(
     grid = linear_grid((side, side), centre, matrix)
     if settings.elastic != "none":
         field = random_field(keys[2], data.canvas(frame).read(grid), settings)
-        # Interpolated by matrix products: XLA would repeat a lookup inside every read below.
-        rows = jnp.arange(side)[:, None] / settings.stride - jnp.arange(field.shape[1])
-        spread = jnp.maximum(1 - jnp.abs(rows), 0)
-        moves = spread @ field @ spread.T
+        moves = fill_field(field, (side, side), settings.stride)
         grid += (moves - moves[:, side // 2, side // 2, None, None]) * pitch
     distance = jnp.hypot(*(grid - marker[:, None, None])) / jnp.sqrt(abs(jnp.linalg.det(matrix)))
 

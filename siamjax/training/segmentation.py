@@ -61,8 +61,9 @@ def cross_entropy(
     Dividing by the pixels, and not by their weights, follows the thesis.
     """
     labels, weights = (centre_crop(target, logits.shape[1:3]) for target in targets)
-    chosen = labels[..., None] == jnp.arange(logits.shape[-1])
-    losses = -(jax.nn.log_softmax(logits) * chosen).sum(axis=-1)
+    logits = jnp.moveaxis(logits, -1, 0)  # Sums along a short last axis are not vectorised.
+    chosen = labels == jnp.arange(len(logits))[:, None, None, None]
+    losses = -(jax.nn.log_softmax(logits, axis=0) * chosen).sum(axis=0)
     return (weights * losses).sum(), jnp.count_nonzero(weights).astype(jnp.float32)
 
 
