@@ -1,8 +1,6 @@
-"""The device in use and the compiler and memory options that suit it."""
+"""The device in use and the compiler options that suit it."""
 
-import ctypes
 import functools
-import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -16,25 +14,6 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_disable_hlo_passes": "cse_barrier_expander",
 }
-
-
-# glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD
-_MALLOC_OPTIONS = {-1: 2**30, -2: 2**26, -3: 2**29}
-
-
-@functools.cache
-def reuse_memory() -> None:
-    """Keep a program's scratch memory for its next call. Best called before JAX makes any array.
-
-    XLA allocates it anew for each call, and glibc returns blocks above 32 MB to the system at once.
-    Touching the new pages then takes a third of a train step. This changes the whole process: it
-    keeps blocks up to 512 MB, and has programs run in the calling thread, as glibc keeps such blocks
-    for the main thread alone.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        jax.config.update("jax_cpu_enable_async_dispatch", False)
-        for option, value in _MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 def _accepted(options: dict[str, Any]) -> bool:

@@ -11,7 +11,8 @@ from scipy import ndimage
 from skimage import segmentation
 
 from siamjax import objects
-from siamjax.inference.network import Network, _enlarge
+from siamjax.inference.network import Network
+from siamjax.inference.programs import _enlarge
 from siamjax.inference.tiling import spans
 from siamjax.models import SiamUNet, UNet
 from siamjax.scaling import Levelled, level

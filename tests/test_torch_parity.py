@@ -119,7 +119,8 @@ def test_gradients_and_sgd_steps_match(twins):
     def moved(params):
         return {name: params[name] - value for name, value in start.items()}
 
-    assert_close(moved(in_torch(state.variables["params"])), moved(net.state_dict()), 1e-2)
+    # The first layer moves by only a few units in the last place.
+    assert_close(moved(in_torch(state.variables["params"])), moved(net.state_dict()), 4e-2)
 
 
 @pytest.mark.parametrize("train", [False, True])

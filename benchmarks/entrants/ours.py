@@ -1,5 +1,6 @@
 """siamjax's entrants. The first in a race leaves its inputs and weights for the others."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -23,7 +24,10 @@ from siamjax.synthetic import cell_sheet, loose_cells
 from siamjax.training.optimizers import make_optimizer
 from siamjax.training.step import Example, Task, init_state, train_step
 
-getattr(runtime, "reuse_memory", int)()  # `--beside` may name a checkout without it.
+with contextlib.suppress(ImportError):  # `--beside` may name a checkout without it.
+    from siamjax import memory
+
+    (_HOLD := memory.holding_all()).__enter__()  # As in training
 KEY = jax.random.key(0)
 
 

@@ -1,6 +1,7 @@
 """The thesis's EGT with SciPy and OpenCV, on the planes that `ours.egt` left."""
 
-import cv2
+import os
+
 import numpy as np
 from scipy import ndimage
 
@@ -31,6 +32,7 @@ def scipy(folder, sigma, alpha):
 
 def opencv(folder, sigma, alpha, shrink=1):
     """With `shrink`, the blur runs on a smaller copy, which only approximates the field."""
+    import cv2
 
     def blur(x):
         small = cv2.resize(x, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
@@ -45,8 +47,6 @@ def opencv(folder, sigma, alpha, shrink=1):
 
 def albumentations(folder, sigma, alpha):
     """Its elastic transform blurs noise, not the gradient, so its output is another."""
-    import os
-
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # It would look for updates on import.
     from albumentations import ElasticTransform
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from siamjax import runtime
+from siamjax import memory
 from siamjax.cells import CellScale
 from siamjax.checkpoints import Run, best_and_latest
 from siamjax.config import checked
@@ -58,7 +58,7 @@ def build_method(config: ConfigDict, scale: CellScale) -> RegionMethod | WalkMet
 
 def load(run: str | os.PathLike[str], *, checkpoint: str = "best") -> Model:
     """The segmenter or tracer of a run folder, from its `best` or its `latest` checkpoint."""
-    runtime.reuse_memory()
+    memory.reuse()
     folder = Run(run)
     record, rows = folder.record(), folder.rows()
     steps = best_and_latest(rows)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from siamjax import runtime
+from siamjax import memory
 from siamjax.api.loading import Model, load
 from siamjax.api.plans import plan_training
 from siamjax.checkpoints import Run
@@ -92,7 +92,7 @@ def train(
         progress: Show a progress bar.
     """
     config = load_config(config) if isinstance(config, str | os.PathLike) else checked(config)
-    runtime.reuse_memory()
+    memory.reuse()
     run = Run(workdir)
     record = run.record() if run.exists() else {}  # Refuses a run.json of another program's.
     if not record and run.path.exists() and (run.path.is_file() or any(run.path.glob("[!.]*"))):

@@ -26,7 +26,8 @@ def jitter_intensity(
     """
     level_key, noise_key = jax.random.split(key)
     offset, gain, power, spread = jax.random.uniform(level_key, (4,), minval=-1.0, maxval=1.0)
-    image = jnp.sign(image) * jnp.abs(image) ** ((1 + gamma) ** power)
+    # A power would be computed one value at a time.
+    image = jnp.sign(image) * jnp.exp(jnp.log(jnp.abs(image)) * (1 + gamma) ** power)
     image = (image - 0.5) * (1 + contrast) ** gain + 0.5 + brightness * offset
     if noise:
         image += noise * spread * jax.random.normal(noise_key, image.shape)

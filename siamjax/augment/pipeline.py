@@ -113,7 +113,9 @@ def random_field(key: jax.Array, frame: jax.Array, settings: Augmentation) -> ja
         field = egt_field(frame, sigma=sigma, alpha=alpha, beta=beta, stride=stride)
     else:
         noise_field = {"rnt": rnt_field, "rst": rst_field}[settings.elastic]
-        field = noise_field(noise_key, frame.shape[:2], sigma=sigma, alpha=1.0, stride=stride)
+        # Blurred noise is the same, but for its scale, if drawn only where it is needed.
+        coarse = tuple(len(range(0, side - 1 + stride, stride)) for side in frame.shape[:2])
+        field = noise_field(noise_key, coarse, sigma=sigma / stride, alpha=1.0)
     if not (settings.elastic == "egt" and settings.alpha):
         low, high = settings.strength
         field = rescale_field(field, low + draws[5] * (high - low))
@@ -151,14 +153,11 @@ def augment(
         field = random_field(field_key, sample.frames[0], settings)
         coords = displace(coords, field, size, stride=settings.stride)
 
-    weights = sample.weights[..., None]
-    votes = (sample.labels[..., None] == jnp.arange(classes)) & (weights > 0)
-    layers = resample(jnp.concatenate([*sample.frames, votes, weights], axis=-1), coords)
-    pixels, votes = layers[..., : -classes - 1], layers[..., -classes - 1 : -1]
-
-    frames = jnp.stack(jnp.split(pixels, len(sample.frames), axis=-1))
+    votes = (sample.labels[..., None] == jnp.arange(classes)) & (sample.weights[..., None] > 0)
+    votes, weights = resample(votes, coords), resample(sample.weights, coords)
+    frames = jnp.stack([resample(frame, coords) for frame in sample.frames])
     keys = jax.random.split(intensity_key, len(frames))
     frames = jax.vmap(lambda key, frame: random_intensity(key, frame, settings))(keys, frames)
     labelled = votes.sum(axis=-1)
-    weights = jnp.where(labelled >= 0.5, layers[..., -1] / jnp.maximum(labelled, 0.5), 0)
+    weights = jnp.where(labelled >= 0.5, weights / jnp.maximum(labelled, 0.5), 0)
     return Sample(tuple(frames), votes.argmax(axis=-1), weights)

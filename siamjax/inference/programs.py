@@ -17,7 +17,7 @@ _SMALLEST_CANVAS = 256
 _COMPILING = 2**31  # Takes about as long as this many pixels times channels squared
 
 
-def _enlarge(x: jax.Array, factor: int, axis: int, share: Any) -> jax.Array:
+def _enlarge(x: jax.Array, factor: int, axis: int, share: Any = 1) -> jax.Array:
     """Linear interpolation. `jax.image.resize` multiplies by a dense matrix, which costs more."""
     last = jnp.round(share * x.shape[axis]).astype(int) - 1
     places = jnp.clip((jnp.arange(x.shape[axis] * factor) - (factor - 1) / 2) / factor, 0, last)

@@ -59,7 +59,9 @@ class UpConv(nn.Module):
         kernel = self.param("kernel", he_gaussian, shape)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         matrix = jnp.moveaxis(kernel, 2, 0).reshape(x.shape[-1], -1)
-        return depth_to_space(x @ matrix.astype(x.dtype), self.size) + bias.astype(x.dtype)
+        # With more than two axes, the gradient would transpose the features first.
+        blocks = (x.reshape(-1, x.shape[-1]) @ matrix.astype(x.dtype)).reshape(*x.shape[:3], -1)
+        return depth_to_space(blocks, self.size) + bias.astype(x.dtype)
 
 
 def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array | None, padding: str) -> jax.Array:

@@ -152,17 +152,10 @@ def _keep(x: jax.Array, kernel: jax.Array, bias: jax.Array | None, padding: str)
     return y, (x, kernel, None if bias is None else y)
 
 
-def _reversed(kernel: jax.Array) -> jax.Array:
-    """The kernel from outputs to inputs. A transpose in blocks misses the cache far less."""
-    blocks = kernel[::-1, ::-1].reshape(9, -1, math.gcd(kernel.shape[2], 16), kernel.shape[3])
-    blocks = jax.lax.optimization_barrier(blocks.swapaxes(2, 3))
-    return blocks.swapaxes(1, 2).reshape(3, 3, kernel.shape[3], -1)
-
-
 def _backward(padding: str, kept: Any, slope: jax.Array) -> Any:
     x, kernel, y = kept
     slope = slope if y is None else jnp.where(y > 0, slope, 0)
-    to_x = _forward(slope, _reversed(kernel), None, 1 + (padding != "zero"), False)
+    to_x = _forward(slope, kernel[::-1, ::-1].swapaxes(2, 3), None, 1 + (padding != "zero"), False)
     if padding == "reflect":  # Each mirrored pixel hands its share to its original.
         to_x = to_x.at[:, 2].add(to_x[:, 0]).at[:, -3].add(to_x[:, -1])
         to_x = to_x.at[:, :, 2].add(to_x[:, :, 0]).at[:, :, -3].add(to_x[:, :, -1])[:, 1:-1, 1:-1]

@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from tqdm.auto import tqdm
 
-from siamjax import runtime
+from siamjax import memory, runtime
 from siamjax.checkpoints import Run
 from siamjax.errors import DivergedError
 from siamjax.pictures import draw_curves
@@ -47,6 +47,7 @@ def _require_finite(values: Any, what: str, step: int, run: Run) -> None:
     )
 
 
+@memory.holding_all()
 def fit(
     task: Task,
     feed: Feed,
