@@ -66,11 +66,11 @@ def test_tiled_equals_whole(module, options):
 
 
 @pytest.mark.parametrize("module", [UNet(2, (1,) * 5, "zero"), UNet(2, (1, 1, 1), "valid", stem=2)])
-def test_the_reach_is_how_far_a_nan_spreads(module):
+def test_the_reach_is_how_far_an_infinite_pixel_spreads(module):
     size = 4 * module.reach
     images = np.zeros((module.stride, size, size, 1), np.float32)
     for shift, image in enumerate(images):
-        image[size // 2 + shift] = np.nan
+        image[size // 2 + shift] = np.inf
     like = jax.eval_shape(module.init, jax.random.key(0), images)
     variables = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), like)
     network = Network(module, variables, batch_size=1)

@@ -1,4 +1,4 @@
-"""The command line's store of compiled programs. They are code, so only their owner may write it."""
+"""The commands' store of compiled programs. They are code, so only their owner may write to it."""
 
 import hashlib
 import logging
