@@ -76,14 +76,20 @@ class Tiling:
                 yield np.array(members[start : start + LANES]), np.array([top, left]), canvas
 
     def run(
-        self, loop: Callable[..., Any], frame: np.ndarray, points: np.ndarray
+        self, loop: Callable[..., Any], frame: np.ndarray, points: np.ndarray, *more: np.ndarray
     ) -> list[tuple[np.ndarray, Any]]:
-        """For each point its canvas's corner, and its lane after `loop(canvas, points, count)`."""
+        """For each point its canvas's corner, and its lane after `loop(canvas, points, count)`.
+
+        Arrays in `more` have a row for each point, and follow as further arguments.
+        """
         results: list[Any] = [None] * len(points)
         for members, corner, canvas in self.cut(frame, points):
-            local = np.zeros((LANES, 2), np.float32)
-            local[: len(members)] = points[members] - corner
-            lanes = jax.device_get(loop(canvas, *jax.device_put((local, np.int32(len(members))))))
+            local, *rest = (
+                np.resize(rows.astype(np.float32), (LANES, *rows.shape[1:]))
+                for rows in (points[members] - corner, *(array[members] for array in more))
+            )
+            arguments = jax.device_put((local, np.int32(len(members)), *rest))
+            lanes = jax.device_get(loop(canvas, *arguments))
             for lane, index in enumerate(members):
                 results[index] = corner, lanes._make(np.array(field[lane]) for field in lanes)
         return results

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +19,8 @@ from siamjax.cells import CellScale
 from siamjax.geometry import centre_and_radius, outline_of
 from siamjax.models import UNet
 from siamjax.tracing.canvas import LANES, Canvas, Tiling, advance_together
-from siamjax.tracing.verdicts import Candidate, group_cells
+from siamjax.tracing.memo import Memo, recall
+from siamjax.tracing.verdicts import Candidate, Seed, group_cells
 
 FIELD = 4.2  # A crop's side in radii of its cell: 1.6 diameters of a round one
 SMALLEST = 0.4  # A crop shows at least this share of a typical cell's field.
@@ -143,11 +145,17 @@ class RegionMethod:
         )
 
     def _loop(
-        self, variables: Any, clicked: jax.Array, canvas: Canvas, at: jax.Array, count: jax.Array
+        self,
+        variables: Any,
+        clicked: jax.Array,
+        canvas: Canvas,
+        at: jax.Array,
+        count: jax.Array,
+        crops: jax.Array,
     ) -> _Lane:
         def step(lanes: _Lane) -> _Lane:
-            crops = jax.vmap(functools.partial(self._look, canvas))(lanes)
-            logits: Any = self.module.apply(variables, crops)
+            inputs = jax.vmap(functools.partial(self._look, canvas))(lanes)
+            logits: Any = self.module.apply(variables, inputs)
             return jax.vmap(functools.partial(self._move, canvas))(lanes, logits[..., 0])
 
         zeros = jnp.zeros(LANES, jnp.int32)
@@ -156,8 +164,8 @@ class RegionMethod:
             done=zeros > 0,
             clicked=jnp.full(LANES, clicked),
             marker=at,
-            centre=at,
-            radius=jnp.full(LANES, self.scale.radius, jnp.float32),
+            centre=at + crops[:, :2],
+            radius=crops[:, 2],
             views=zeros,
             total=jnp.zeros((LANES, self.side, self.side)),
             first=jnp.zeros((LANES, self.side // 2, self.side // 2)),
@@ -165,12 +173,20 @@ class RegionMethod:
         return advance_together(step, lanes, count, self.batch)
 
     def _run(
-        self, variables: Any, frame: np.ndarray, points: np.ndarray, *, clicked: bool
+        self,
+        variables: Any,
+        frame: np.ndarray,
+        points: np.ndarray,
+        *,
+        clicked: bool,
+        crops: Any = (),
     ) -> list[Any]:
+        """`crops` has each first crop's centre, measured from its point, and its radius."""
+        crops = np.array(crops if len(crops) else [(0, 0, self.scale.radius)] * len(points))
         loop = functools.partial(_compiled(self), variables, jax.device_put(np.array(clicked)))
         return [
             lane._replace(marker=lane.marker + corner, centre=lane.centre + corner)
-            for corner, lane in self.tiling.run(loop, frame, points)
+            for corner, lane in self.tiling.run(loop, frame, points, crops)
         ]
 
     def _candidate(self, lane: Any, click: np.ndarray, frame: np.ndarray) -> Candidate:
@@ -245,25 +261,45 @@ class RegionMethod:
         return grid.reshape(2, -1)[:, other.argmax()], min(other.max() / (mine.max() + 1e-6), 1)
 
     def candidates(
-        self, variables: Any, frame: np.ndarray, clicks: np.ndarray
+        self, variables: Any, frame: np.ndarray, clicks: np.ndarray, memo: Memo | None = None
     ) -> list[list[Candidate]]:
         """For each click (row, column) its cell and, on a shared edge, the one across it."""
-        shape, lanes = frame.shape[:2], self._run(variables, frame, clicks, clicked=True)
-        options = [[self._candidate(*pair, frame)] for pair in zip(lanes, clicks, strict=True)]
+
+        def own_cells(rows: list[int]) -> Iterator[tuple[Candidate, np.ndarray, float]]:
+            lanes = self._run(variables, frame, clicks[rows], clicked=True)
+            for lane, click in zip(lanes, clicks[rows], strict=True):
+                own = self._candidate(lane, click, frame)
+                yield own, *((click, 0) if own.fault else self._rival(lane, click, own))
+
+        def rival_cells(rows: list[int]) -> Iterator[Candidate]:
+            seeds = np.reshape([first[row][1] for row in rows], (-1, 2))
+            lanes = self._run(variables, frame, seeds, clicked=False)
+            for lane, row in zip(lanes, rows, strict=True):
+                found = self._candidate(lane, clicks[row], frame)
+                yield dataclasses.replace(found, odds=found.odds * first[row][2])
+
+        shape, first = frame.shape[:2], recall(memo, own_cells, clicks, range(len(clicks)))
+        # Copies, since candidates are told apart by identity and two clicks may be equal
+        options = [[dataclasses.replace(own)] for own, _, _ in first]
         _, cell_of = group_cells([own for (own,) in options if not own.fault], shape)
-        finders, rivals = collections.Counter(cell_of.values()), {}
-        for index, (own,) in enumerate(options):
-            if not own.fault:
-                seed, odds = self._rival(lanes[index], clicks[index], own)
-                if odds > (_RIVAL if finders[cell_of[own]] == 1 else _RIVAL_IF_SHARED):
-                    rivals[index] = seed, odds
-        seeds = np.array([seed for seed, _ in rivals.values()]).reshape(-1, 2)
-        lanes = self._run(variables, frame, seeds, clicked=False)
-        for (index, (_, odds)), lane in zip(rivals.items(), lanes, strict=True):
-            found = self._candidate(lane, clicks[index], frame)
-            options[index].append(dataclasses.replace(found, odds=found.odds * odds))
+        finders = collections.Counter(cell_of.values())
+        torn = [
+            row
+            for row, ((own,), (*_, odds)) in enumerate(zip(options, first, strict=True))
+            if not own.fault and odds > (_RIVAL if finders[cell_of[own]] == 1 else _RIVAL_IF_SHARED)
+        ]
+        for row, found in zip(torn, recall(memo, rival_cells, clicks, torn), strict=True):
+            options[row].append(dataclasses.replace(found))
         self._add_neighbours(options, clicks, shape)
         return options
+
+    def seeded(self, variables: Any, frame: np.ndarray, seeds: Sequence[Seed]) -> list[Candidate]:
+        """The cell around each seed."""
+        limits = SMALLEST * self.scale.radius, self.tiling.reach / 3.5
+        crops = [(*(s.centre - s.point), np.clip(s.radius, *limits)) for s in seeds]
+        points = np.reshape([seed.point for seed in seeds], (-1, 2))
+        lanes = self._run(variables, frame, points, clicked=False, crops=crops)
+        return [self._candidate(*pair, frame) for pair in zip(lanes, points, strict=True)]
 
 
 def _at(mask: np.ndarray, coords: np.ndarray) -> np.ndarray:

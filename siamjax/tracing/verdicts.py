@@ -38,6 +38,14 @@ class Candidate:
         return tuple(map(slice, self.corner, self.corner + self.claim.shape))
 
 
+class Seed(NamedTuple):
+    """Where a cell is expected: a point well inside it, and its `geometry.centre_and_radius`."""
+
+    point: np.ndarray
+    centre: np.ndarray
+    radius: float
+
+
 class Trace(NamedTuple):
     """What came of one click.
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,8 @@ from siamjax.cells import CellScale
 from siamjax.geometry import fill, tangled_share
 from siamjax.models import CoMBO
 from siamjax.tracing.canvas import LANES, Canvas, Tiling, advance_together
-from siamjax.tracing.verdicts import Candidate
+from siamjax.tracing.memo import Memo, recall
+from siamjax.tracing.verdicts import Candidate, Seed
 
 _APPROACH = 2  # Passes that only lead from the click to the edge, and leave no trace
 _NEAR = 4.0  # Pixels from its start at which a trace closes
@@ -173,17 +175,24 @@ class WalkMethod:
         return Candidate(outline, "", float(confidence), corner, depth)
 
     def candidates(
-        self, variables: Any, frame: np.ndarray, clicks: np.ndarray
+        self, variables: Any, frame: np.ndarray, clicks: np.ndarray, memo: Memo | None = None
     ) -> list[list[Candidate]]:
         """For each click (row, column), the cell whose edge the trace follows from there."""
         # The step count is an argument of the program, so that trying several compiles once.
         compiled = _compiled(dataclasses.replace(self, steps=0))
         loop = functools.partial(compiled, variables, jax.device_put(np.int32(self.steps)))
-        lanes = self.tiling.run(loop, frame, clicks)
-        return [
-            [self._candidate(lane, corner, click)]
-            for (corner, lane), click in zip(lanes, clicks, strict=True)
-        ]
+
+        def cells(rows: list[int]) -> Iterator[Candidate]:
+            lanes = self.tiling.run(loop, frame, clicks[rows])
+            for (corner, lane), click in zip(lanes, clicks[rows], strict=True):
+                yield self._candidate(lane, corner, click)
+
+        return [[dataclasses.replace(c)] for c in recall(memo, cells, clicks, range(len(clicks)))]
+
+    def seeded(self, variables: Any, frame: np.ndarray, seeds: Sequence[Seed]) -> list[Candidate]:
+        """The cell around each seed, which serves as a click."""
+        points = np.reshape([seed.point for seed in seeds], (-1, 2))
+        return [found for (found,) in self.candidates(variables, frame, points)]
 
 
 @functools.cache
