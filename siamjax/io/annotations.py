@@ -5,6 +5,7 @@ docs/annotate.md describes the format.
 """
 
 import dataclasses
+import functools
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -33,10 +34,11 @@ class Mark:
         source: One of `SOURCES`.
         rings: Each is x0, y0, x1, y1, ... along the corners of pixels. They fill by the even-odd
             rule. A failed trace has the region that it ran over, or none.
-        status: `ok`, or the flag that the tracer gave.
+        status: `ok`, or the flag that tracing or following gave.
         confidence: From 0 to 1.
-        click: (x, y) in pixels, if it was clicked in this frame.
+        click: (x, y) in pixels: where it was clicked or, if following failed, last seen.
         tracer: Tells the tracer that made it from others; empty once a user has vouched for it.
+        parent: The id of the cell that divided into this one, or 0.
     """
 
     id: int
@@ -46,6 +48,7 @@ class Mark:
     confidence: float = 1.0
     click: list[float] | None = None
     tracer: str = ""
+    parent: int = 0
 
     @property
     def flagged(self) -> bool:
@@ -55,6 +58,18 @@ class Mark:
     def filled(self) -> bool:
         """Whether it is an object of the label image, flagged or not."""
         return self.status in FILLED
+
+    @functools.cached_property
+    def box(self) -> tuple[int, int, int, int]:
+        """The left, top, right and bottom of its rings or, without any, of its click's pixel."""
+        x, y = map(round, self.click or (0, 0))
+        rings = self.rings or [[x, y, x + 1, y + 1]]
+        xs, ys = ([value for ring in rings for value in ring[axis::2]] for axis in (0, 1))
+        return min(xs), min(ys), max(xs), max(ys)
+
+    def fields(self) -> dict[str, Any]:
+        """As it is stored."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def outline(self, left: int = 0, top: int = 0) -> Outline:
         """Its rings, measured from a corner. It must have some."""
@@ -108,7 +123,7 @@ class Edit(NamedTuple):
     kind: str = "do"
 
     def line(self) -> bytes:
-        changes = [c._asdict() | {"put": [vars(mark) for mark in c.put]} for c in self.changes]
+        changes = [c._asdict() | {"put": [mark.fields() for mark in c.put]} for c in self.changes]
         return _line(self._asdict() | {"changes": changes})
 
 
