@@ -15,6 +15,7 @@ import numpy as np
 
 from siamjax.errors import InputError
 from siamjax.io.polygons import Outline, paint
+from siamjax.io.write import replacing
 
 FILE = "annotations.jsonl"
 FORMAT, VERSION = "siamjax annotations", 1
@@ -159,6 +160,11 @@ class Annotations:
         """The file or folder that was annotated."""
         return (self.folder / self.header.input).resolve()
 
+    def copy(self) -> "Annotations":
+        """One that later changes leave alone, and that finds its input from any folder."""
+        frames = {k: Frame(f.shape, dict(f.marks), f.complete) for k, f in self.frames.items()}
+        return Annotations(self.folder, self.header._replace(input=str(self.input)), frames)
+
     def apply(self, changes: Iterable[Change]) -> tuple[Change, ...]:
         """Make these changes in memory, and return those that would take them back."""
         back = []
@@ -250,3 +256,13 @@ def read_annotations(path: Path) -> Annotations:
         else:
             found.apply(entry.changes)
     return found
+
+
+def write_annotations(folder: Path, annotations: Annotations) -> Path:
+    """Write a record with no history into a folder, which is returned."""
+    with replacing(folder / FILE) as draft, draft.open("wb") as file:
+        file.write(annotations.header.line())
+        for key, frame in annotations.frames.items():
+            change = Change(*key, frame.shape, tuple(frame.marks.values()), (), frame.complete)
+            file.write(Edit("Import", (change,)).line())
+    return folder
