@@ -10,8 +10,10 @@ is saved, so the same command carries on after an interruption. `--config.KEY=VA
 """
 
 import argparse
+import functools
 import json
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -53,20 +55,41 @@ def choose(count: int, shots: str, split: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def train(cases: list[Case], folder: Path, flags: list[str], *, shots: str = "all") -> float:
-    """Train on `shots` cases and validate on the next. Returns the seconds; NaN if it resumed."""
+    """Train on `shots` cases and validate on the next. Returns the seconds; NaN if it resumed.
+
+    With `--clicks` among the flags, the cases' ids are not used.
+    """
     (folder / "data").mkdir(parents=True, exist_ok=True)
+    clicked = any(flag.startswith("--clicks=") for flag in flags)
     for index, (image, ids) in enumerate(cases):
         planes = np.moveaxis(image, -1, 0)
         options = {"photometric": "minisblack", "metadata": {"axes": "CYX"}}
         tifffile.imwrite(folder / f"data/{index}.tif", planes, **options)
-        tifffile.imwrite(folder / f"data/{index}_mask.tif", ids)
+        if not clicked:
+            tifffile.imwrite(folder / f"data/{index}_mask.tif", ids)
     resumed, timing = (folder / "run").exists(), folder / "seconds.json"
     if not timing.exists():
-        data = [f"--{name}={folder / 'data'}" for name in ("images", "labels")]
+        data = [f"--{name}={folder / 'data'}" for name in ("images", "labels")[: 2 - clicked]]
         held_out = f"--config.data.val_frames={() if shots == str(len(cases)) else len(cases) - 1}"
         _, seconds = siamjax("train", *data, f"--workdir={folder / 'run'}", held_out, *flags)
         timing.write_text(json.dumps(np.nan if resumed else seconds))
     return float(json.loads(timing.read_bytes()))
+
+
+def saved(path: Path, measure: Callable[[], dict[str, float]]) -> dict[str, float]:
+    """The figures in a file, which are measured only if it is not there yet."""
+    if not path.exists():
+        figures = measure()
+        with replacing(path) as draft:
+            draft.write_text(json.dumps(figures))
+    return json.loads(path.read_bytes())
+
+
+def write_clicks(path: Path, clicks: dict[str, np.ndarray]) -> None:
+    """A click table from each image's name and its rows (x, y)."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rows = [f"{name},{x:g},{y:g}\n" for name, points in clicks.items() for x, y in points]
+    path.write_text("".join(["image,x,y\n", *rows]))
 
 
 def image_scores(labels: np.ndarray, ids: np.ndarray) -> dict[str, float]:
@@ -176,13 +199,10 @@ def main() -> None:
                 break
             folder = args.out / f"{Path(args.config).stem}-k{shots}-split{split}"
             partner = args.partner and args.out / f"{args.partner}-k{shots}-split{split}/run"
-            if not (saved := folder / "result.json").exists():
-                settings = [f"--config={args.config}", f"--config.seed={split}", *flags]
-                seconds = train([cases[i] for i in known], folder, settings, shots=shots)
-                result = test(folder / "run", partner, tested, args.starts)
-                with replacing(saved) as draft:
-                    draft.write_text(json.dumps(result | {"train seconds": seconds}))
-            results.append(json.loads(saved.read_bytes()))
+            settings = [f"--config={args.config}", f"--config.seed={split}", *flags]
+            seconds = train([cases[i] for i in known], folder, settings, shots=shots)
+            measure = functools.partial(test, folder / "run", partner, tested, args.starts)
+            results.append(saved(folder / "result.json", measure) | {"train seconds": seconds})
         if results:
             report(f"{args.config}, k = {shots}", results)
 

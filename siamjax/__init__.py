@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from siamjax.api.inspection import inspect
     from siamjax.api.loading import load
     from siamjax.api.prediction import predict
+    from siamjax.api.self_training import self_train
     from siamjax.api.tracing import trace
     from siamjax.api.training import train
     from siamjax.config import load_config
@@ -23,6 +24,7 @@ __all__ = [
     "load",
     "load_config",
     "predict",
+    "self_train",
     "trace",
     "train",
 ]
@@ -34,6 +36,7 @@ _HOMES = {
     "load": "api.loading",
     "load_config": "config",
     "predict": "api.prediction",
+    "self_train": "api.self_training",
     "trace": "api.tracing",
     "train": "api.training",
 }

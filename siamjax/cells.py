@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
+from skimage import measure
 
 from siamjax.collection import Collection, fingerprint, split_frames
 from siamjax.errors import InputError
@@ -79,7 +80,10 @@ def find_cells(ids: np.ndarray, frame: int = 0) -> list[Cell]:
 
 def cell_ids(source: Collection, index: int, ignore: int | None) -> np.ndarray:
     """A frame's labelled cells, numbered, without specks."""
-    ids = separate_cells(source.masks[index], ignore, source.names[index])
+    if index in source.marked:  # These ids need no guessing, and are never the ignored value.
+        ids = measure.label(source.masks[index])
+    else:
+        ids = separate_cells(source.masks[index], ignore, source.names[index])
     areas = np.bincount(ids.ravel())
     typical = np.median(areas[ids[ids > 0]]) if len(areas) > 1 else 0
     return np.where(areas[ids] >= max(_FEWEST_PIXELS, _SPECK * typical), ids, 0)
@@ -89,10 +93,13 @@ def labelled_frames(source: Collection, ignore: int | None) -> Iterator[tuple[in
     """The index and the `cell_ids` of each frame that has a cell. Without any it is an error."""
     found = 0
     for index, name in source.names.items():
-        label_values(source.masks[index][None], name, ignore)
+        if index not in source.marked:
+            label_values(source.masks[index][None], name, ignore)
         if (ids := cell_ids(source, index, ignore)).any():
             found += 1
             yield index, ids
+    if not found and source.marked:
+        raise InputError(f"{name} has no outline that is not flagged. Draw one with `annotate`.")
     if not found:
         first, *rest = dict.fromkeys(source.names.values())
         others = f" or in the {len(rest)} other mask(s)" if rest else ""
@@ -100,7 +107,7 @@ def labelled_frames(source: Collection, ignore: int | None) -> Iterator[tuple[in
             f"There is no cell in {first}{others}. Fill at least one cell of "
             f"{_FEWEST_PIXELS} pixels or more, and leave the rest 0."
         )
-    if empty := len(source.names) - found:
+    if (empty := len(source.names) - found) and not source.marked:
         log.info("%d frame(s) with an empty mask count as unlabelled.", empty)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from siamjax.errors import InputError
 from siamjax.io.channels import model_stack
 from siamjax.io.layouts import in_sequence
+from siamjax.io.marked import Marked
 from siamjax.io.names import follows
 from siamjax.io.stack import Stack
 from siamjax.streams import OnDemand
@@ -29,6 +30,19 @@ def continues(before: Stack, after: Stack, *, sequence: bool) -> bool:
     return before.frame_shape == after.frame_shape
 
 
+def predecessors(stacks: Sequence[Stack], *, sequence: bool, singles: bool = False) -> list[int]:
+    """For each frame of these files the index of the one before, or its own if there is none.
+
+    `singles` is `sequence` for files of one frame and one size.
+    """
+    previous: list[int] = []
+    for before, stack in zip([None, *stacks], stacks, strict=False):
+        alike = singles and before is not None and len(stack) == 1 and before.shape == stack.shape
+        linked = before and continues(before, stack, sequence=sequence or alike)
+        previous += (stack.predecessors(before if linked else None) + len(previous)).tolist()
+    return previous
+
+
 class Collection:
     """Images and their labels, frame by frame.
 
@@ -38,6 +52,7 @@ class Collection:
         pixels: Each frame as read, `(height, width, channels)`.
         names: For each frame with a label file, that file's name.
         masks: For those frames, the 2-D labels.
+        marked: For those whose labels are annotations, all their marks and their completeness.
     """
 
     def __init__(self, pairs: Pairs) -> None:
@@ -52,7 +67,12 @@ class Collection:
         self._stacks = [model_stack(image, takes=self.channels, chosen=None) for image, _ in pairs]
         images = [(stack, n) for stack in self._stacks for n in range(len(stack))]
         labels = [(label, n) for image, label in pairs for n in range(len(image))]
-        own = {index: (label, n) for index, (label, n) in enumerate(labels) if label}
+        own = {
+            index: (label, n)
+            for index, (label, n) in enumerate(labels)
+            if label and (not isinstance(label, Marked) or n in label.marked)
+        }
+        self.marked = {i: s.marked[n] for i, (s, n) in own.items() if isinstance(s, Marked)}
         self.sizes = [stack.shape[1:3] for stack, _ in images]
         self.pixels = OnDemand(len(images), lambda i: images[i][0].frame(images[i][1]))
         self.names = {index: label.name for index, (label, _) in own.items()}
@@ -63,11 +83,7 @@ class Collection:
 
     def predecessors(self, *, sequence: bool) -> list[int]:
         """For each frame the index of the one before it, or its own if it starts a sequence."""
-        previous: list[int] = []
-        for before, stack in zip([None, *self._stacks], self._stacks, strict=False):
-            linked = before and continues(before, stack, sequence=sequence)
-            previous += (stack.predecessors(before if linked else None) + len(previous)).tolist()
-        return previous
+        return predecessors(self._stacks, sequence=sequence)
 
 
 def fingerprint(facts: object, *groups: Iterable[np.ndarray]) -> str:

@@ -5,16 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
+from skimage import draw
 
 from siamjax.cells import cell_ids, labelled_frames
 from siamjax.collection import Collection, fingerprint, split_frames
 from siamjax.dataset import OBJECT_CLASSES, Dataset, Meaning
+from siamjax.io.annotations import Frame
 from siamjax.objects import depths
 from siamjax.scaling import bin_frame, scale_frame
 from siamjax.streams import OnDemand
 
 _MOST_BINNING = 16
 _FEWEST_FOR_MARGIN = 10  # Objects
+_REACH = 1.25  # In diameters, how far a cell may extend beyond its flagged trace
 _BINS = 24  # Of each feature that tells the background from unlabelled objects
 
 
@@ -50,6 +53,15 @@ def plain_background(frame: np.ndarray, ids: np.ndarray, diameter: float) -> np.
     return np.asarray((plain & near) | ndimage.binary_dilation(inside, iterations=2))
 
 
+def _doubted(marked: Frame, diameter: float) -> tuple[np.ndarray, np.ndarray]:
+    """Where a frame's flagged traces and their clicks lie, and how far their cells may reach."""
+    region = marked.doubtful()
+    for mark in marked.marks.values():
+        if mark.flagged and mark.click:
+            region[draw.disk(mark.click[::-1], max(diameter / 4, 2), shape=region.shape)] = True
+    return region, ndimage.maximum_filter(region, 2 * int(_REACH * diameter) + 1)
+
+
 def build_instances(
     source: Collection,
     *,
@@ -63,7 +75,8 @@ def build_instances(
 ) -> tuple[Dataset, Census]:
     """Prepare frames, binned until their objects are about `diameter` across, and their ids.
 
-    A frame without objects counts as unlabelled.
+    A frame without objects counts as unlabelled, unless it is marked complete. Annotated frames
+    that are not so marked are `partial`, and so are the surroundings of flagged traces.
     """
     counted, shallowest = {}, np.inf
     for index, found in labelled_frames(source, ignore_label):
@@ -71,6 +84,9 @@ def build_instances(
         shallowest = min(shallowest, np.nanmin(depths(found)))
     train, validation = split_frames(list(counted), len(source), val_frames, val_stride)
     areas = np.concatenate([counted[index][counted[index] > 0] for index in train])
+    complete = {index for index, marked in source.marked.items() if marked.complete}
+    empty = [index for index in complete - set(counted) if not source.marked[index].marks]
+    train, labelled = tuple(sorted([*train, *empty])), sorted([*counted, *empty])
     typical = float(2 * np.sqrt(np.median(areas) / np.pi))
     binning = int(np.clip(round(typical / diameter), 1, _MOST_BINNING))
 
@@ -79,9 +95,14 @@ def build_instances(
         return array[np.ix_(*map(np.minimum, lines, np.subtract(array.shape, 1)))]
 
     def known(index: int) -> np.ndarray:
-        usable = middles(source.masks[index]) != ignore_label
-        if partial and ids[index].any():
-            usable &= plain_background(frames[index], ids[index], typical / binning)
+        marked, inside = source.marked.get(index), ids[index] > 0
+        usable = np.ones_like(inside) if marked else middles(source.masks[index]) != ignore_label
+        sure = np.full_like(inside, not partial and (not marked or marked.complete))
+        if marked and any(mark.flagged for mark in marked.marks.values()):
+            region, reach = map(middles, _doubted(marked, typical))
+            usable, sure = inside | ~region, sure & ~reach
+        if inside.any() and not sure.all():
+            usable &= sure | plain_background(frames[index], ids[index], typical / binning)
         return np.asarray(usable, np.float32)
 
     count = len(source)
@@ -91,15 +112,21 @@ def build_instances(
     ids = OnDemand(count, lambda n: middles(cell_ids(source, n, ignore_label)))
     paired = any(previous[index] != index for index in train)
     meaning = Meaning(source.channels, OBJECT_CLASSES, None, paired, typical, binning)
-    used = sorted({*counted, *(previous[index] for index in counted)})
+    used = sorted({*labelled, *(previous[index] for index in labelled)})
+    doubts = [
+        (index in complete, [(m.rings, m.click) for _, m in sorted(own.marks.items()) if m.flagged])
+        for index, own in source.marked.items()
+        if index in labelled
+    ]
     identity = fingerprint(
-        (used, [previous[index] for index in counted]),
+        (used, [previous[index] for index in labelled], *doubts),
         (source.pixels[index] for index in used),
-        (source.masks[index] for index in counted),
+        (source.masks[index] for index in labelled),
     )
     weights = OnDemand(count, known)
     dataset = Dataset(source, frames, ids, weights, previous, train, validation, meaning, identity)
     margin = min(shallowest - 1, 0.75 * typical)
+    partial = partial or bool(source.marked and not complete)
     enough = len(areas) >= _FEWEST_FOR_MARGIN and margin > 0.2 * typical and not partial
     return dataset, Census(areas, float(margin * enough))
 

@@ -63,8 +63,36 @@ def loose_cells(
         )
         depths.append(diameter / 2 * rng.uniform(0.8, 1.25) * (1 + lobes) - np.hypot(rows, cols))
     ids = np.argmax(depths, axis=0)
+    shades = np.asarray(rng.uniform(0.55, 0.8, len(centres)))
+    return _picture(ids, shades, rng), ids.astype(np.uint16)
+
+
+def moving_cells(
+    paths: np.ndarray, *, size: int = 192, seed: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """A movie of cells like those of `loose_cells`, whose lobes slowly turn.
+
+    Args:
+        paths: `(frames, cells, 3)`: each cell's x, y and diameter, which is 0 while it is absent.
+
+    Returns:
+        uint8 images and uint16 ids, both `(frames, size, size)`. The n-th cell has the id n.
+    """
+    rng, pixels, count = np.random.default_rng(seed), np.indices((size, size)), paths.shape[1]
+    shades, heights = rng.uniform(0.55, 0.8, count), rng.uniform(0, 0.12, (count, 3))
+    phases, turns = rng.uniform(0, 7, (count, 3)), rng.normal(0, 0.15, (count, 3))
+    ids = np.zeros((len(paths), size, size), np.uint16)
+    for time, cells in enumerate(paths):
+        depths = [np.zeros((size, size))]
+        for (x, y, diameter), *lobes in zip(cells, heights, phases + time * turns, strict=True):
+            rows, cols = pixels[0] - y, pixels[1] - x
+            waves = np.cos(np.arctan2(rows, cols)[..., None] * (2, 3, 4) + lobes[1]) @ lobes[0]
+            depths.append(diameter / 2 * (1 + waves) - np.hypot(rows, cols))
+        ids[time] = np.argmax(depths, axis=0)
+    return np.stack([_picture(frame, shades, rng) for frame in ids]), ids
+
+
+def _picture(ids: np.ndarray, shades: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     rim = (ndimage.grey_dilation(ids, 3) != ndimage.grey_erosion(ids, 3)) & (ids > 0)
-    shades = np.array([0.35, *rng.uniform(0.55, 0.8, len(centres))])
-    clean = ndimage.gaussian_filter(shades[ids] - 0.35 * rim, 0.7)
-    image = (clean + rng.normal(0, 0.04, clean.shape)).clip(0, 1) * 255
-    return image.astype(np.uint8), ids.astype(np.uint16)
+    clean = ndimage.gaussian_filter(np.append(0.35, shades)[ids] - 0.35 * rim, 0.7)
+    return np.asarray((clean + rng.normal(0, 0.04, clean.shape)).clip(0, 1) * 255, np.uint8)

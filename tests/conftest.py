@@ -8,7 +8,7 @@ import tifffile
 
 import siamjax
 from siamjax.cli import main
-from siamjax.synthetic import cell_sheet
+from siamjax.synthetic import cell_sheet, loose_cells
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40
@@ -71,6 +71,29 @@ def run(files, tmp_path_factory):
 @pytest.fixture(scope="session")
 def model(run):
     return siamjax.load(run)
+
+
+@pytest.fixture(scope="session")
+def tracer_run(tmp_path_factory):
+    """Trained from a Cell Tracking Challenge layout in which half the cells are outlined."""
+    root = tmp_path_factory.mktemp("cells")
+    for folder in ("01", "01_GT/SEG"):
+        (root / folder).mkdir(parents=True)
+    for index in range(3):
+        image, ids = loose_cells(count=20, seed=index)
+        tifffile.imwrite(root / f"01/t{index:03d}.tif", image)
+        if index:
+            tifffile.imwrite(root / f"01_GT/SEG/man_seg{index:03d}.tif", ids * (ids % 2))
+    small = ["model.widths=(12,24,32)", "train.patch_size=48", "train.steps=500", "trace.views=2"]
+    flags = [f"--config.{setting}" for setting in small]
+    run = tmp_path_factory.mktemp("tracer")
+    assert main(["train", "--config=tracer", f"--images={root}", f"--workdir={run}", *flags]) == 0
+    return run
+
+
+@pytest.fixture(scope="session")
+def tracer(tracer_run):
+    return siamjax.load(tracer_run)
 
 
 @pytest.fixture

@@ -21,29 +21,6 @@ TRUTH = IDS * np.isin(IDS, [cell.id for cell in CELLS])
 MIDDLES = np.array([cell.centre[::-1] for cell in CELLS]).round()
 
 
-@pytest.fixture(scope="module")
-def tracer_run(tmp_path_factory):
-    """Trained from a Cell Tracking Challenge layout in which half the cells are outlined."""
-    root = tmp_path_factory.mktemp("cells")
-    for folder in ("01", "01_GT/SEG"):
-        (root / folder).mkdir(parents=True)
-    for index in range(3):
-        image, ids = loose_cells(count=20, seed=index)
-        tifffile.imwrite(root / f"01/t{index:03d}.tif", image)
-        if index:
-            tifffile.imwrite(root / f"01_GT/SEG/man_seg{index:03d}.tif", ids * (ids % 2))
-    small = ["model.widths=(12,24,32)", "train.patch_size=48", "train.steps=500", "trace.views=2"]
-    flags = [f"--config.{setting}" for setting in small]
-    run = tmp_path_factory.mktemp("tracer")
-    assert main(["train", "--config=tracer", f"--images={root}", f"--workdir={run}", *flags]) == 0
-    return run
-
-
-@pytest.fixture(scope="module")
-def tracer(tracer_run):
-    return siamjax.load(tracer_run)
-
-
 @pytest.fixture
 def folder(tmp_path):
     (tmp_path / "in").mkdir()

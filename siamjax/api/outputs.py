@@ -21,6 +21,7 @@ _RASTERS = ("prob", "labels", "classes")
 _ENDINGS = {
     "objects": "objects.csv",
     "traces": "traces.csv",
+    "tracks": "tracks.csv",
     "rois": "objects.zip",
     "geojson": "objects.geojson",
 }
@@ -136,10 +137,14 @@ def without_results(files: Sequence[Path], source: Path, out: Path) -> list[Path
     if not layouts.is_folder(source) or not out.resolve().is_relative_to(source.resolve()):
         return list(files)
     endings = tuple(f"_{role}{kind}" for role in _RASTERS for kind in (".tif", ".ome.zarr"))
+
+    def named(file: Path) -> bool:
+        return file.name.endswith(endings) or file.parent.name.endswith("_RES")
+
     return [
         file
         for file in files
-        if not (file.name.endswith(endings) and stamp_of(file).startswith(MARK))
+        if not (named(file) and stamp_of(file).startswith(MARK))
         and not file.resolve().is_relative_to(out.resolve() / "coco")
     ]
 

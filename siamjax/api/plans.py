@@ -89,6 +89,11 @@ def _segmenter_plan(
 def _class_plan(
     config: ConfigDict, source: Collection, previous: list[int], overlays: Path
 ) -> Plan:
+    if source.marked:
+        raise InputError(
+            "Annotations are objects, but this config learns classes. Train with --config=cells "
+            "or --config=tracer."
+        )
     if config.data.partial:
         raise InputError(
             "--partial is for objects, as with --config=cells. For classes, give the unlabelled "
@@ -115,7 +120,15 @@ def _object_plan(
     meaning = dataset.meaning
     assert meaning.diameter
     log.info("%d object(s), typically %.0f pixels across.", len(census.areas), meaning.diameter)
-    if not config.data.partial:
+    if source.marked and not config.data.partial:
+        complete = sum(frame.complete for frame in source.marked.values())
+        log.info(
+            "%d of %d frame(s) are marked complete. In the others, only plain places are taught "
+            "as background.",
+            complete,
+            len(source.marked),
+        )
+    elif not config.data.partial:
         log.info("All else in their frames is background. If some are unlabelled, give --partial.")
     zoom = float(np.clip(meaning.diameter / meaning.binning / meant, 0.4, 1.2))
     if zoom < 0.5:  # Objects this small need every pixel.
@@ -160,6 +173,9 @@ def plan_training(
 ) -> Plan:
     """Validation draws into `overlays`, and calls `store` with what it has tuned."""
     source = Collection(pairs)
+    if marks := [mark for frame in source.marked.values() for mark in frame.marks.values()]:
+        flagged = sum(mark.flagged for mark in marks)
+        log.info("%d of %d outline(s) are flagged, and left out.", flagged, len(marks))
     if traces(config):
         return _tracer_plan(config, source, overlays, store)
     previous = list(range(len(source)))

@@ -10,15 +10,17 @@ from pathlib import Path
 from tqdm.auto import tqdm
 
 from siamjax.api import outputs
-from siamjax.api.loading import Model, load
+from siamjax.api.clicked import plan_tracing
+from siamjax.api.loading import Model
+from siamjax.api.tracks import plan_movies
 from siamjax.errors import InputError
-from siamjax.io.clicks import Click, click_word, read_clicks
+from siamjax.io.clicks import Click, click_word
 from siamjax.io.names import some
 from siamjax.io.rasters import WHOLE, raster
-from siamjax.io.read import list_images, read_stack
+from siamjax.io.read import list_images
 from siamjax.io.write import replacing
 from siamjax.overlays import draw_traces
-from siamjax.tracing.tracer import Tracer, rows_by_frame
+from siamjax.tracing.movies import Tracing
 from siamjax.tracing.verdicts import Trace
 
 log = logging.getLogger(__name__)
@@ -46,6 +48,34 @@ def _report(flagged: list[tuple[int, str]], count: int, table: Path) -> None:
         log.warning("%s (%s): %s of %s.", status.capitalize(), fate, where, table)
 
 
+def _trace_file(
+    tracing: Tracing, file: int, plan: outputs.Outputs, exports: Sequence[str], bar: tqdm
+) -> tuple[list[Trace], list[Path]]:
+    """Write one file's results. Returns the trace of each of its clicks, and the pictures."""
+    stack, clicks = tracing.stacks[file], tracing.clicks[file]
+    done, pictures = dict[int, Trace](), []
+    plan.remove_exports(len(stack))
+    with raster(plan.path("labels"), stack, None, stamp=plan.stamp()) as put:
+        for frame, ids, found, clicked in tracing.outline(file):
+            put(frame, WHOLE, ids[..., None])
+            done |= {row: found[id] for id, row in clicked.items()}
+            if clicked or "overlay" in exports:
+                pictures.append(plan.require_own(plan.overlay(frame, len(stack))))
+                places = {id: t.outline.mean(axis=0) for id, t in found.items() if len(t.outline)}
+                places |= {id: (clicks[row].x, clicks[row].y) for id, row in clicked.items()}
+                pixels, shown = tracing.tracer.frames(stack).frame(frame), map(found.get, places)
+                draw_traces(pictures[-1], pixels, [*places.values()], [*shown])
+            bar.update()
+    traces = [done[row] for row in range(len(clicks))]
+    if clicks:
+        _write_table(plan.path("traces"), clicks, traces)
+    else:  # It would tell of an earlier call's clicks.
+        plan.path("traces").unlink(missing_ok=True)
+    plan.write_table(stack)
+    plan.write_outlines(stack, exports)
+    return traces, pictures
+
+
 def trace(
     model: Model | str | os.PathLike[str],
     images: str | os.PathLike[str],
@@ -56,6 +86,8 @@ def trace(
     channel: int | None = None,
     export: str | Sequence[str] = (),
     zarr: bool = False,
+    follow: bool = False,
+    sequence: bool = False,
     progress: bool = True,
 ) -> list[Path]:
     """Outline the clicked cells of a file or a folder, and return the files written to `out`.
@@ -69,53 +101,55 @@ def trace(
         channel: Use only this channel.
         export: Any of `rois`, `geojson` and `coco`.
         zarr: Write the labels as OME-Zarr, not TIFF.
-        progress: Show a progress bar for a folder.
+        follow: Follow each cell through the later frames of its stack, or of the folder's
+            numbered images. All of a clicked movie's files then get outputs.
+        sequence: With `follow`, numbered stacks are the parts of one movie.
+        progress: Show a progress bar for several frames.
     """
-    table, source, out, exports = (
-        Path(clicks),
-        Path(images),
-        Path(out),
-        outputs.export_names(export),
+    table, source, out = Path(clicks), Path(images), Path(out)
+    exports = outputs.export_names(export)
+    if sequence and not follow:
+        raise InputError("--sequence is for following cells. Add --follow, or leave it out.")
+    files = outputs.without_results(list_images(source), source, out)
+    tracing, every = plan_tracing(
+        model, files, table, axes=axes, channel=channel, follow=follow, sequence=sequence
     )
-    work = read_clicks(table, outputs.without_results(list_images(source), source, out), axes=axes)
     roles = ["labels", "traces", "objects", *outputs.export_roles(exports)]
-    plans = outputs.plan_outputs(
-        source, list(work), out, roles, exports, command="trace", zarr=zarr
-    )
-    written = [plan.path(role) for plan in plans for role in roles]
-    if table.resolve() in {path.resolve() for path in written}:
+    files = [Path(tracing.stacks[file].name) for file in tracing.files]
+    planned = outputs.plan_outputs(source, files, out, roles, exports, command="trace", zarr=zarr)
+    plans = dict(zip(tracing.files, planned, strict=True))
+    movies = plan_movies(tracing, every, plans) if follow else []
+    written = [
+        plan.path(role)
+        for file, plan in plans.items()
+        for role in roles
+        if role != "traces" or tracing.clicks[file]
+    ]
+    written += [path for movie in movies for path in movie.paths]
+    if table.resolve() in {p.resolve() for p in (*written, *(o.path("traces") for o in planned))}:
         raise InputError(f"An output would replace {table}. Choose another --out.")
-    tracer = load(model) if isinstance(model, str | os.PathLike) else model
-    if not isinstance(tracer, Tracer):
-        raise InputError("This run takes no clicks. Use `predict`, or train with --config=tracer.")
-    stacks = [read_stack(file, axes=axes, channel=channel) for file in work]
-    for stack, own in zip(stacks, work.values(), strict=True):  # Before anything is written
-        tracer.check(stack, own, table=str(table))
-    log.info("%s", stacks[0].describe())
+    if earlier := [plan.path("labels") for plan in planned if plan.path("labels").exists()]:
+        log.info("Replacing the earlier traces in %s.", some(earlier, 3))
+    if not follow and (stale := sorted(out.glob("*_tracks.csv"))):
+        log.warning("%s and its _RES folder stay as --follow left them.", some(stale, 3))
 
-    flagged = []
-    bar = tqdm(plans, desc="Tracing", unit="file", disable=not progress or len(work) == 1)
-    for plan, stack, own in zip(bar, stacks, work.values(), strict=True):
-        done: dict[int, Trace] = {}
-        if plan.path("labels").exists():
-            log.info("Replacing the earlier traces in %s.", plan.path("labels"))
-        plan.remove_exports(len(stack))
-        with raster(plan.path("labels"), stack, None, stamp=plan.stamp()) as put:
-            for frame, ids, found in tracer.outline_frames(stack, own):
-                put(frame, WHOLE, ids[..., None])
-                written.append(plan.require_own(plan.overlay(frame, len(stack))))
-                places = [(own[row].x, own[row].y) for row in found]
-                draw_traces(
-                    written[-1], tracer.frames(stack).frame(frame), places, [*found.values()]
-                )
-                done |= found
-        traces = [done[row] for row in range(len(own))]
-        _write_table(plan.path("traces"), own, traces)
-        plan.write_table(stack)
-        plan.write_outlines(stack, exports)
-        flagged += [(c.row, t.status) for c, t in zip(own, traces, strict=True) if t.status != "ok"]
+    flagged, total = [], sum(len(movie.places) for movie in tracing.movies)
+    with tqdm(total=total, desc="Tracing", unit="frame", disable=not progress or total == 1) as bar:
+        for file, plan in plans.items():
+            traces, pictures = _trace_file(tracing, file, plan, exports, bar)
+            written += pictures
+            own = zip(tracing.clicks[file], traces, strict=True)
+            flagged += [(click.row, trace.status) for click, trace in own if trace.status != "ok"]
+        bar.update(total - bar.n)  # Frames without a cell were passed over.
+    for movie in movies:
+        movie.write(tracing)
     if "coco" in exports:
-        clicked = (sorted(rows_by_frame(own)) for own in work.values())
-        written.append(outputs.write_coco(zip(plans, stacks, clicked, strict=True), out))
-    _report(flagged, sum(map(len, work.values())), table)
+        taken = collections.defaultdict(list)
+        for file, frame in sorted(place for m in tracing.movies for place in m.outlined):
+            taken[file].append(frame)
+        results = ((plans[file], tracing.stacks[file], taken[file]) for file in taken)
+        written.append(outputs.write_coco(results, out))
+    _report(flagged, sum(map(len, tracing.clicks)), table)
+    for movie in movies:
+        movie.report()
     return written

@@ -15,9 +15,12 @@ from siamjax.checkpoints import Run
 from siamjax.collection import Pairs
 from siamjax.config import checked, flatten, load_config
 from siamjax.errors import InputError
+from siamjax.io.annotations import FILE, Annotations, Change, Edit, read_annotations, record_of
 from siamjax.io.names import some
 from siamjax.io.pairs import read_pairs
 from siamjax.io.read import Source
+from siamjax.io.stamps import stamp, stamp_of
+from siamjax.io.write import replacing
 from siamjax.training.loop import fit
 from siamjax.training.optimizers import make_optimizer
 
@@ -34,7 +37,42 @@ _FREE_KEYS = (
 )
 
 
-def _read_pairs(config: ConfigDict, given: dict[str, Source | None]) -> Pairs:
+def as_config(config: ConfigDict | str | os.PathLike[str]) -> ConfigDict:
+    """A checked copy of a config, or that of a preset's name or a file."""
+    return load_config(config) if isinstance(config, str | os.PathLike) else checked(config)
+
+
+def _annotations(config: ConfigDict, labels: Source | Annotations | None) -> Annotations | None:
+    """The labels, if they are annotations. What they say of the images fills gaps in `config`."""
+    labels = config.data.labels if labels is None else labels
+    if isinstance(labels, Annotations):
+        return labels
+    if not (isinstance(labels, str | os.PathLike) and labels and record_of(Path(labels))):
+        return None
+    found, data = read_annotations(Path(labels)), config.data
+    data.labels, data.images = str(Path(labels).resolve()), data.images or str(found.input)
+    data.axes, data.sequence = (
+        data.axes or found.header.axes,
+        data.sequence or found.header.sequence,
+    )
+    data.channel = found.header.channel if data.channel is None else data.channel
+    return found
+
+
+def _keep(annotations: Annotations, folder: Path) -> None:
+    """Write annotations that exist only in memory, for a resumed run to read."""
+    changes = (
+        Change(*key, frame.shape, tuple(frame.marks.values()), complete=frame.complete)
+        for key, frame in annotations.frames.items()
+    )
+    with replacing(folder / FILE) as draft, draft.open("wb") as file:
+        file.write(annotations.header.line())
+        file.writelines(Edit("Trace", (change,)).line() for change in changes)
+
+
+def _read_pairs(
+    config: ConfigDict, given: dict[str, Any], annotations: Annotations | None
+) -> Pairs:
     """Read the data, noting in `config` where it lies so that a resumed run finds it."""
     sources: dict[str, Source] = {}
     for name, value in given.items():
@@ -49,9 +87,16 @@ def _read_pairs(config: ConfigDict, given: dict[str, Source | None]) -> Pairs:
             sources[name], config.data[name] = source, str(Path(source).resolve())
     if "images" not in sources:
         raise InputError("Training needs images. Give --images=PATH.")
+    labels = annotations or sources.get("labels")
     pairs = read_pairs(
-        sources["images"], sources.get("labels"), axes=config.data.axes, channel=config.data.channel
+        sources["images"], labels, axes=config.data.axes, channel=config.data.channel
     )
+    first = next(Path(label.name) for _, label in pairs if label)
+    if config.data.objects and stamp_of(first).startswith(stamp("trace")):
+        log.warning(
+            "These labels are traces, the uncertain ones too. To leave out what is flagged or was "
+            "not clicked, give --tracer and --clicks in place of --labels."
+        )
     more = f", and {len(pairs) - 1} more file(s)" if len(pairs) > 1 else ""
     log.info("%s%s", pairs[0][0].describe(), more)
     return pairs
@@ -76,7 +121,7 @@ def train(
     workdir: str | os.PathLike[str],
     *,
     images: Source | None = None,
-    labels: Source | None = None,
+    labels: Source | Annotations | None = None,
     progress: bool = True,
 ) -> Model:
     """Train a model, or resume its run, and return its best checkpoint.
@@ -87,11 +132,11 @@ def train(
         images: A file, a folder or an array, in place of `config.data.images`. An array has the
             labels' shape, with or without a last axis of channels.
         labels: The same, in place of `config.data.labels`. A Cell Tracking Challenge or DAVIS
-            set brings its own.
+            set brings its own. The --workdir of `annotate` also knows its images.
         progress: Show a progress bar.
     """
-    config = load_config(config) if isinstance(config, str | os.PathLike) else checked(config)
-    run = Run(workdir)
+    config, run = as_config(config), Run(workdir)
+    annotations = _annotations(config, labels)
     record = run.record() if run.exists() else {}  # Refuses a run.json of another program's.
     if not record and run.path.exists() and (run.path.is_file() or any(run.path.glob("[!.]*"))):
         raise InputError(f"{workdir} is in use but is not a run. Give a new or empty --workdir.")
@@ -102,7 +147,8 @@ def train(
     def store(meaning: Any) -> None:
         run.write_record(config=config.to_dict(), meaning=dataclasses.asdict(meaning), data=data)
 
-    pairs = _read_pairs(config, {"images": images, "labels": labels})
+    given = {"images": images} | ({} if annotations else {"labels": labels})
+    pairs = _read_pairs(config, given, annotations)
     plan = plan_training(config, pairs, run.path / "overlays", store)
     dataset = plan.dataset
     held_out = some(dataset.validation) or "none"
@@ -119,7 +165,11 @@ def train(
     if done >= config.train.steps:
         log.info("%s has done %d steps. Raise --config.train.steps for more.", workdir, done)
         return load(workdir)
+    if isinstance(labels, Annotations):
+        config.data.labels = str(run.path / "traces")
     store(dataset.meaning)
+    if isinstance(labels, Annotations) and not done:
+        _keep(labels, run.path / "traces")
     options = {key: value for key, value in config.train.items() if key != "patch_size"}
     optimizer = make_optimizer(**config.optimizer, steps=config.train.steps)
     fit(

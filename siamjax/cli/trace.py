@@ -14,14 +14,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         required=True,
         help="a table with the columns x, y and, where needed, image and frame",
     )
+    parser.add_argument(
+        "--follow", action="store_true", help="follow each cell through the later frames"
+    )
     add_output_options(parser)
-    add_reading_options(parser, sequence=False)
+    add_reading_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from siamjax.api.tracing import trace
 
     options = {"channel": args.channel, "export": args.export, "zarr": args.zarr}
+    options |= {"follow": args.follow, "sequence": bool(args.sequence)}
     print(
         *trace(args.run, args.input, args.clicks, args.out, axes=args.axes or "", **options),
         sep="\n",

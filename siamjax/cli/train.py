@@ -7,10 +7,14 @@ from siamjax.cli.options import add_reading_options, path
 from siamjax.errors import InputError
 
 
+def frames(text: str) -> list[int]:
+    return [int(word) for word in text.strip("()[]").split(",") if word.strip()]
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", type=path, help="a preset, such as cells, or a config file")
     parser.add_argument("--images", type=path, help="an image, a stack, or a folder of images")
-    parser.add_argument("--labels", type=path, help="their labels")
+    parser.add_argument("--labels", type=path, help="their labels, or the --workdir of annotate")
     parser.add_argument(
         "--workdir", type=path, required=True, help="the run folder; an existing run resumes"
     )
@@ -18,6 +22,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--partial", action="store_true", default=None, help="only some objects are labelled"
     )
     add_reading_options(parser)
+    group = parser.add_argument_group("self-training, on traces in place of --labels")
+    group.add_argument("--tracer", type=path, help="the run folder of a tracer")
+    group.add_argument("--clicks", type=path, help="a table of clicks on the images")
+    group.add_argument(
+        "--complete",
+        nargs="?",
+        const=True,
+        default=False,
+        type=frames,
+        metavar="FRAMES",
+        help="every cell has a click, in each clicked frame or in these, such as 0,5",
+    )
+    group.add_argument("--follow", action="store_true", help="train on the later frames too")
     parser.epilog = "Change any setting with --config.KEY=VALUE, as in --config.train.steps=500."
 
 
@@ -25,6 +42,12 @@ def run(args: argparse.Namespace) -> None:
     from siamjax.cli.overrides import apply_overrides
     from siamjax.config import checked, load_config
 
+    tracing = args.tracer or args.clicks or args.complete or args.follow
+    if tracing and (args.labels or not (args.tracer and args.clicks)):
+        raise InputError(
+            "--tracer, --clicks, --complete and --follow are for training on traces. Give both "
+            "--tracer=RUN and --clicks=FILE, and no --labels."
+        )
     if args.config:
         config = load_config(args.config)
     elif Path(args.workdir, "run.json").exists():
@@ -38,7 +61,12 @@ def run(args: argparse.Namespace) -> None:
             config.data[name] = getattr(args, name)
     config = apply_overrides(config, args.overrides)
 
+    from siamjax.api.self_training import self_train
     from siamjax.api.training import train
 
-    model = train(config, args.workdir)
+    if tracing:
+        options = {name: getattr(args, name) for name in ("tracer", "clicks", "complete", "follow")}
+        model = self_train(config, args.workdir, **options)
+    else:
+        model = train(config, args.workdir)
     print(f"The run is in {args.workdir}. Its best checkpoint is that of step {model.step}.")

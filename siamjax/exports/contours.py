@@ -94,6 +94,14 @@ def contours(frame: np.ndarray) -> Iterator[tuple[int, list[Part]]]:
         yield from _trace(runs.take(slice(start, stop)), *frame.shape[:2])
 
 
+def rings_by_id(labels: np.ndarray, left: int = 0, top: int = 0) -> dict[int, list[list[int]]]:
+    """The rings of each id, as x0, y0, x1, ..., for a 2-D label image that starts at a corner."""
+    return {
+        id: [np.add(ring, (left, top)).ravel().tolist() for part in parts for ring in part]
+        for id, parts in contours(labels[..., None])
+    }
+
+
 def bounds(parts: list[Part]) -> list[int]:
     """An object's left, top, right and bottom."""
     corners = np.concatenate([part[0] for part in parts])

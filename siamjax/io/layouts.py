@@ -81,6 +81,11 @@ def in_sequence(name: str) -> bool:
     return root == "JPEGImages" or bool(folder.isdecimal() and _FRAME.fullmatch(file.stem))
 
 
+def frame_number(file: Path) -> int | None:
+    """The 5 of `t005.tif`, if a file is named as the challenge's frames are."""
+    return int(match[1]) if (match := _FRAME.fullmatch(file.stem)) else None
+
+
 def _subfolders(root: Path, pattern: str) -> dict[str, Path]:
     """The folders that a glob finds below a root, by the number of their sequence."""
     folders = natsorted(folder for folder in root.glob(pattern) if folder.is_dir())

@@ -9,7 +9,9 @@ import numpy as np
 
 from siamjax.errors import InputError
 from siamjax.io import layouts, names
+from siamjax.io.annotations import Annotations, read_annotations, record_of
 from siamjax.io.lazy import Opened
+from siamjax.io.marked import marked_pairs
 from siamjax.io.outlines import has_outlines, read_outlines
 from siamjax.io.read import Source, as_map, list_images, open_image, require_exists
 from siamjax.io.stack import Stack, array_axes, as_stack
@@ -162,7 +164,7 @@ def brings_labels(path: Path) -> bool:
 
 def read_pairs(
     images: Source,
-    labels: Source | None = None,
+    labels: Source | Annotations | None = None,
     *,
     axes: str = "",
     channel: int | None = None,
@@ -175,6 +177,10 @@ def read_pairs(
     With `objects`, a label image is then preferred to the probabilities beside it.
     Without `labels`, the images must be the root of a layout that brings its own.
     """
+    if not scoring and isinstance(labels, str | os.PathLike) and record_of(Path(labels)):
+        labels = read_annotations(Path(labels))
+    if isinstance(labels, Annotations):
+        return marked_pairs(images, labels, axes=axes, channel=channel)
     if labels is None:
         if not (isinstance(images, str | os.PathLike) and brings_labels(Path(images))):
             raise InputError("Training needs labels. Give --labels=PATH.")

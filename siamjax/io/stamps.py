@@ -10,7 +10,11 @@ from siamjax.io import ome_zarr
 MARK = "siamjax"
 EXPORT = f"{MARK} export"  # The stamp of tables, outlines and pictures
 _WITHIN = 80  # Bytes from a file's start or, for a zip's comment, its end
-_COLUMNS = (b",label,x,y,area_px,perimeter_px,", b"row,frame,x,y,label,status,confidence,area")
+_COLUMNS = (
+    b",label,x,y,area_px,perimeter_px,",
+    b"row,frame,x,y,label,status,confidence,area",
+    b"label,parent,first_frame,last_frame,fate,",
+)
 
 
 def stamp(command: str, *keys: str) -> str:

@@ -97,6 +97,10 @@ class Follower:
                 patch = Patch(np.array([side.start for side in box]), labels[box] == id)
                 self._tracks[id] = _Track(Look.of(patch, self._frame))
 
+    def drop(self, id: int) -> None:
+        """Stop following a cell, if it is being followed."""
+        self._tracks.pop(id, None)
+
     def advance(self, frame: np.ndarray) -> Step:
         """Move on to the next frame, `(height, width, channels)` as `Tracer.frames` gives it."""
         if self._tracks and frame.shape != self._frame.shape:

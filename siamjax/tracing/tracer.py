@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from siamjax.io.channels import array_stack, model_stack
 from siamjax.io.clicks import Click, require_inside
 from siamjax.io.stack import Stack
 from siamjax.scaling import scale_frame
+from siamjax.tracing.movies import Tracing, Track, find_movies
 from siamjax.tracing.region import RegionMethod
 from siamjax.tracing.verdicts import Trace, resolve
 from siamjax.tracing.walk import WalkMethod
@@ -45,12 +45,23 @@ def _id_type(count: int) -> np.dtype:
     return np.promote_types(np.uint16, np.min_scalar_type(count))
 
 
-def rows_by_frame(clicks: list[Click]) -> dict[int, list[int]]:
-    """For each clicked frame, the places of its clicks in the list."""
-    rows: dict[int, list[int]] = {}
-    for row, click in enumerate(clicks):
-        rows.setdefault(click.frame or 0, []).append(row)
-    return rows
+def _in_memory(tracing: Tracing) -> tuple[np.ndarray, list[Trace]]:
+    """The label image of a tracing's one stack, and each click's trace."""
+    (stack,), traces = tracing.stacks, dict[int, Trace]()
+    labels = np.zeros(stack.shape[:3], np.uint16)
+    for found in tracing.outline(0):
+        labels = labels.astype(
+            np.promote_types(labels.dtype, _id_type(found.labels.max())), copy=False
+        )
+        labels[found.frame] = found.labels
+        traces |= {row: found.traces[id] for id, row in found.clicked.items()}
+    shape = (*stack.sizes.values(), *labels.shape[1:])
+    return labels.reshape(shape), [traces[row] for row in range(len(traces))]
+
+
+def _warn(traces: list[Trace]) -> None:
+    if flagged := [f"{row} ({t.status})" for row, t in enumerate(traces) if t.status != "ok"]:
+        log.warning("Check the clicks in these rows, counted from 0: %s.", ", ".join(flagged))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -89,24 +100,39 @@ class Tracer:
             Ids with the input's frames, height and width. A frame's first click has the id 1.
         """
         labels, traces = self.outline(image, clicks, axes=axes, channel=channel)
-        if flagged := [f"{row} ({t.status})" for row, t in enumerate(traces) if t.status != "ok"]:
-            log.warning("Check the clicks in these rows, counted from 0: %s.", ", ".join(flagged))
+        _warn(traces)
         return labels
 
     def outline(
         self, image: ArrayLike, clicks: ArrayLike, *, axes: str = "", channel: int | None = None
     ) -> tuple[np.ndarray, list[Trace]]:
         """`trace`'s label image, and for each click its status, confidence and outline."""
+        return _in_memory(self.tracing(image, clicks, axes, channel, follow=False))
+
+    def follow(
+        self, movie: ArrayLike, clicks: ArrayLike, *, axes: str = "", channel: int | None = None
+    ) -> tuple[np.ndarray, list[Track]]:
+        """Follow each clicked cell from its frame to the end. The arguments are those of `trace`.
+
+        Returns:
+            Ids with the input's frames, height and width, and each cell's track. The n-th click
+            has the id n, and daughters get the next free ones.
+        """
+        tracing = self.tracing(movie, clicks, axes, channel, follow=True)
+        labels, traces = _in_memory(tracing)
+        _warn(traces)
+        return labels, [t for own in tracing.movies for _, t in sorted(own.tracks.items())]
+
+    def tracing(
+        self, image: ArrayLike, clicks: ArrayLike, axes: str, channel: int | None, *, follow: bool
+    ) -> Tracing:
+        """The checked work on an array, not yet done."""
         takes = self.method.scale.channels
         stack = array_stack(image, axes, channel, takes=takes, chosen=self.channel)
         self.check(stack, rows := _as_clicks(clicks), table="the clicks")
-        labels = np.zeros(stack.shape[:3], _id_type(len(rows)))
-        traces: dict[int, Trace] = {}
-        for index, ids, found in self.outline_frames(stack, rows):
-            labels[index] = ids
-            traces |= found
-        shape = (*stack.sizes.values(), *labels.shape[1:])
-        return labels.reshape(shape), [traces[row] for row in range(len(rows))]
+        if follow and len(stack) == 1:
+            raise InputError("Following needs a movie, but the array has one frame. See axes=.")
+        return Tracing(self, [stack], [rows], find_movies([stack]) if follow else None)
 
     def frames(self, stack: Stack) -> Stack:
         """A stack with the channels that the tracer takes."""
@@ -116,16 +142,14 @@ class Tracer:
         """Refuse a stack or clicks that cannot be traced. `table` names the clicks in messages."""
         require_inside(clicks, self.frames(stack).shape[:3], table=table, image=stack.name)
 
-    def outline_frames(
-        self, stack: Stack, clicks: list[Click]
-    ) -> Iterator[tuple[int, np.ndarray, dict[int, Trace]]]:
-        """Each clicked frame's index, its ids, and its traces by their places among `clicks`."""
-        frames = self.frames(stack)
-        for index, rows in sorted(rows_by_frame(clicks).items()):
-            labels = np.zeros(stack.shape[1:3], _id_type(len(rows)))
-            points = np.array([(clicks[row].y, clicks[row].x) for row in rows])
-            points = points.clip(0, np.array(labels.shape) - 1)
-            frame = scale_frame(frames.frame(index), self.percentiles)
-            options = self.method.candidates(self.variables, frame, points)
-            found = resolve(options, points, labels, min_confidence=self.min_confidence)
-            yield index, labels, dict(zip(rows, found, strict=True))
+    def outline_frame(
+        self, frame: np.ndarray, clicks: list[Click]
+    ) -> tuple[np.ndarray, list[Trace]]:
+        """`outline` for one of `frames`, and for clicks that have been checked."""
+        labels = np.zeros(frame.shape[:2], _id_type(len(clicks)))
+        points = np.array([(click.y, click.x) for click in clicks])
+        points = points.clip(0, np.array(labels.shape) - 1)
+        options = self.method.candidates(
+            self.variables, scale_frame(frame, self.percentiles), points
+        )
+        return labels, resolve(options, points, labels, min_confidence=self.min_confidence)
