@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from siamjax import __version__
-from siamjax.cli import demo, evaluate, inspect, predict, trace, train
+from siamjax.cli import annotate, demo, evaluate, inspect, predict, trace, train
 from siamjax.errors import InputError
 
 _COMMANDS = {
@@ -15,6 +15,7 @@ _COMMANDS = {
     "train": train,
     "predict": predict,
     "trace": trace,
+    "annotate": annotate,
     "evaluate": evaluate,
     "inspect": inspect,
 }

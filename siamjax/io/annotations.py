@@ -205,7 +205,8 @@ def _change(fields: dict[str, Any]) -> Change:
 
 def _entry(fields: dict[str, Any], path: Path) -> Header | Edit:
     if "changes" in fields:
-        return Edit(**fields | {"changes": tuple(map(_change, fields["changes"]))})
+        changes = tuple(map(_change, fields.pop("changes")))
+        return Edit(changes=changes, **fields)
     if fields.pop("format") != FORMAT:
         raise ValueError("it has another format")
     if (version := fields.pop("version")) > VERSION:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 Item = TypeVar("Item")
-Memo = dict[tuple[str, float, float], Any]  # For one frame and one tracer. It starts empty.
+Memo = dict[tuple[Any, ...], Any]  # For one frame and one tracer. It starts empty.
 
 
 def recall(

@@ -1,0 +1,129 @@
+"""Clicks that come one by one, with the masks that `trace` gives for all of them at once.
+
+A click's mask can depend on the clicks around it, which may claim the same cell or share an edge
+with it. So each new or removed click traces its surroundings again.
+"""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Iterable
+
+import jax
+import numpy as np
+
+from siamjax.annotate.library import Library
+from siamjax.annotate.shapes import Box, enclosed, meet, piece_of
+from siamjax.io.annotations import Frame, Mark
+from siamjax.scaling import scale_frame
+from siamjax.tracing.memo import Memo
+from siamjax.tracing.tracer import Tracer
+from siamjax.tracing.verdicts import Trace, resolve
+
+_RINGS = 3  # Of neighbours that are traced along. The outermost is only there for the others.
+
+
+class Clicker:
+    """A tracer, with what it has worked out for the last frames that were clicked.
+
+    Attributes:
+        tracer: The model.
+        name: Shown to the user.
+        key: Tells its marks from those of other weights, which it never changes.
+    """
+
+    def __init__(self, tracer: Tracer, name: str, library: Library) -> None:
+        self.tracer, self.name, self._library = tracer, name, library
+        weights = b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tracer.variables))
+        self.key = hashlib.sha256(weights).hexdigest()[:12]
+        self.prepared = functools.lru_cache(maxsize=2)(self._prepare)
+
+    def pixels(self, index: int) -> np.ndarray:
+        """A frame with the channels that the tracer takes."""
+        stack, frame = self._library.locate(index)
+        return self.tracer.frames(stack).frame(frame)
+
+    def _prepare(self, index: int) -> tuple[np.ndarray, Memo]:
+        return scale_frame(self.pixels(index), self.tracer.percentiles), {}
+
+    def warm(self) -> None:
+        """Compile, so that the first click need not."""
+        blank = np.zeros((8, 8, self.tracer.method.scale.channels), np.float32)
+        self.tracer.method.candidates(self.tracer.variables, blank, np.zeros((1, 2)))
+
+    def add(self, index: int, frame: Frame, id: int, click: list[float]) -> list[Mark]:
+        """The mark of a new click, first, and the marks around it that change with it."""
+        others = [mark for mark in frame.marks.values() if mark.id != id]
+        new = Mark(id, "traced", [], "missed", click=click, tracer=self.key)
+        (alone,), _ = self._trace(index, [new])
+        corners = np.concatenate([alone.outline, [click]]).astype(int)
+        box = (*corners.min(axis=0), *corners.max(axis=0) + 1)
+        found = self._around(index, box, others, new)
+        if id in frame.marks:
+            found[id] = dataclasses.replace(found[id], parent=frame.marks[id].parent)
+        return [found.pop(id), *(m for m in found.values() if m != frame.marks[m.id])]
+
+    def remove(self, index: int, frame: Frame, gone: Mark) -> list[Mark]:
+        """The marks that change when one is deleted."""
+        others = [mark for mark in frame.marks.values() if mark is not gone]
+        found = self._around(index, gone.box, others, None) if _clicked(gone) else {}
+        return [mark for mark in found.values() if mark != frame.marks[mark.id]]
+
+    def _around(self, index: int, box: Box, marks: list[Mark], new: Mark | None) -> dict[int, Mark]:
+        """Trace the clicks near a box together. Return the marks that may change, by id."""
+        *inner, outer = _neighbours(
+            box, filter(_clicked, marks), self.tracer.method.scale.radius / 2
+        )
+        near = [mark for ring in inner for mark in ring] + ([new] if new else [])
+        if not any(mark.tracer == self.key for mark in near):
+            return {}
+        clicks = sorted(near + outer, key=lambda mark: mark.id)
+        traces, labels = self._trace(index, clicks)
+        fixed = [mark for mark in marks if not (_clicked(mark) and mark.tracer == self.key)]
+        free = {mark.id for mark in near if mark.tracer == self.key}
+        return {
+            mark.id: _settled(mark, trace, labels, fixed)
+            for mark, trace in zip(clicks, traces, strict=True)
+            if mark.id in free
+        }
+
+    def _trace(self, index: int, marks: list[Mark]) -> tuple[list[Trace], np.ndarray]:
+        (pixels, memo), tracer = self.prepared(index), self.tracer
+        labels = np.zeros(pixels.shape[:2], np.min_scalar_type(len(marks)))
+        points = np.array([mark.click for mark in marks], float)[:, ::-1]
+        points = points.clip(0, np.array(labels.shape) - 1)
+        options = tracer.method.candidates(tracer.variables, pixels, points, memo)
+        return resolve(options, points, labels, min_confidence=tracer.min_confidence), labels
+
+
+def _clicked(mark: Mark) -> bool:
+    return mark.source == "traced" and mark.click is not None
+
+
+def _neighbours(box: Box, marks: Iterable[Mark], gap: float) -> list[list[Mark]]:
+    """The marks beside a box, those beside these, and so on."""
+    rest, boxes, rings = list(marks), [box], list[list[Mark]]()
+    for _ in range(_RINGS):
+        corners = np.reshape(boxes, (-1, 4))
+        hull = (*corners[:, :2].min(axis=0).tolist(), *corners[:, 2:].max(axis=0).tolist())
+        ring = {
+            mark.id: mark
+            for mark in rest
+            if meet(mark.box, hull, gap) and any(meet(mark.box, other, gap) for other in boxes)
+        }
+        rings.append(list(ring.values()))
+        rest = [mark for mark in rest if mark.id not in ring]
+        boxes = [mark.box for mark in ring.values()] or boxes
+    return rings
+
+
+def _settled(mark: Mark, trace: Trace, labels: np.ndarray, fixed: list[Mark]) -> Mark:
+    """A click's mark. It takes no pixels from the marks that the tracer may not change."""
+    status, rings = trace.status, []
+    if trace.label:
+        rest = piece_of(labels, trace.label, trace.outline).beside(fixed)
+        status, rings = (status, rest.rings()) if rest else ("duplicate", [])
+    elif status not in ("duplicate", "missed") and len(trace.outline):
+        rings = enclosed(trace.outline + 0.5, *labels.shape).rings()
+    confidence = round(trace.confidence, 3)
+    return dataclasses.replace(mark, rings=rings, status=status, confidence=confidence)

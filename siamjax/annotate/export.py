@@ -1,0 +1,66 @@
+"""A record's objects, in the files that `predict` and `trace` write."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from siamjax.annotate.library import Library
+from siamjax.api import outputs
+from siamjax.errors import InputError
+from siamjax.exports.ctc import write_ctc
+from siamjax.io.annotations import Frame, read_annotations
+from siamjax.io.rasters import WHOLE, raster
+from siamjax.overlays import draw_objects
+from siamjax.streams import OnDemand
+
+FORMATS = ("rois", "geojson", "coco", "overlay", "zarr", "ctc")
+
+
+def check_formats(formats: Sequence[Any], *, tracks: bool) -> None:
+    """Refuse unknown formats, and `ctc` for objects that are not linked through time."""
+    if not all(name in FORMATS for name in formats):
+        raise InputError(f"The formats are {', '.join(FORMATS)}.")
+    if "ctc" in formats and not tracks:
+        raise InputError("The automatic model does not link cells through time. Leave out ctc.")
+
+
+def export_annotations(record: str, out: str, formats: Sequence[str]) -> None:
+    """Write labels and a table for each image with annotations, and the chosen `FORMATS`."""
+    found = read_annotations(Path(record))
+    library = Library(found.input, found.header)
+    own: dict[str, dict[int, Frame]] = {name: {} for name in library.names}
+    for (name, index), frame in sorted(found.frames.items()):
+        own[name][index] = frame
+    exports = [name for name in formats if name in outputs.EXPORTS]
+    roles = ["labels", "objects", *outputs.export_roles(exports)]
+    options: dict[str, Any] = {"command": "annotate", "zarr": "zarr" in formats}
+    plans = outputs.plan_outputs(found.input, library.files, Path(out), roles, exports, **options)
+    work = [row for row in zip(plans, library.stacks, own.values(), strict=True) if row[2]]
+    with tqdm(total=len(found.frames)) as bar:
+        for plan, stack, frames in work:
+            with raster(plan.path("labels"), stack, None, stamp=plan.stamp()) as put:
+                for index, frame in frames.items():
+                    put(index, WHOLE, (ids := frame.labels(flagged=True))[..., None])
+                    if "overlay" in exports:
+                        draw_objects(plan.overlay(index, len(stack)), stack.frame(index), ids)
+                    bar.update()
+            plan.write_table(stack)
+            plan.write_outlines(stack, exports)
+    if "coco" in exports:
+        outputs.write_coco(((plan, stack, list(frames)) for plan, stack, frames in work), Path(out))
+    if "ctc" in formats:
+        for number, movie in enumerate(library.movies(), 1):
+            frames_of = [found.frames.get(library.keys[n], Frame(library.shape(n))) for n in movie]
+            if any(frame.marks for frame in frames_of):
+                _write_tracks(Path(out) / f"{number:02d}_RES", frames_of)
+
+
+def _write_tracks(folder: Path, frames: list[Frame]) -> None:
+    def labels(index: int) -> np.ndarray:
+        return frames[index].labels(flagged=True)
+
+    parents = {m.id: m.parent for frame in frames for m in frame.marks.values() if m.parent}
+    write_ctc(folder, OnDemand(len(frames), labels), parents=parents)

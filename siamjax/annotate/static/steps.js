@@ -1,0 +1,94 @@
+// The list of steps beside the image, with the progress of its jobs, and the export dialog.
+
+import { $, counts, here, on, some, state, totals } from "./state.js";
+import { act } from "./sync.js";
+
+const ENOUGH = 5; // Outlines, before training is the next thing to suggest
+const EFFORTS = { quick: "Quick", normal: "Normal", long: "Long" };
+
+const button = (name) => document.querySelector(`[data-do="${name}"]`);
+
+function timeLeft(seconds) {
+  if (seconds === null) return "";
+  return seconds < 55 ? `, ${Math.ceil(seconds / 5) * 5 || 5} s left` : `, ${Math.round(seconds / 60)} min left`;
+}
+
+function showJob(box) {
+  const { job } = state.status;
+  box.hidden = job?.kind !== box.dataset.job;
+  if (box.hidden) return;
+  const [bar, stop, text] = box.children;
+  const known = job.state === "running" && job.share !== null;
+  bar.hidden = stop.hidden = job.state !== "running";
+  if (known) bar.value = job.share;
+  else bar.removeAttribute("value");
+  text.textContent = known ? `${job.message}: ${Math.round(100 * job.share)}%${timeLeft(job.left)}` : job.message;
+  box.classList.toggle("failed", job.state === "failed");
+}
+
+function cellsNote(total) {
+  if (state.automatic) return state.found ? `It finds ${some(state.found.length, "object")} in this frame.` : "Finding this frame's objects…";
+  if (total.complete) return `It learns cells from ${some(total.frames, "frame")}, and background from the ${total.complete} complete.`;
+  return "It needs no clicks. Mark a frame complete first, so that it can learn the background.";
+}
+
+function showSteps() {
+  const [total, own, { tracer, cells, job }] = [totals(), counts(state.frame), state.status];
+  const isMovie = here().movie.length > 1;
+  $("draw-note").textContent = total.objects
+    ? `${some(total.objects, "outline")} in ${some(total.frames, "frame")}.${tracer || total.objects >= ENOUGH ? "" : " Five to ten make a good start."}`
+    : "Drag around five to ten cells, of every kind that you want to find.";
+  $("tracer-note").textContent = tracer ? `Clicks use ${tracer}.` : "It learns to outline a cell from one click.";
+  $("click-note").textContent = `This frame: ${some(own.objects, "outline")}, ${some(own.flags, "flag")}.${total.flags > own.flags ? ` Other frames: ${some(total.flags - own.flags, "flag")}.` : ""}`;
+  $("follow-note").textContent = isMovie ? "Each cell keeps its id and colour." : state.frames.length > 1 ? "If these files are a movie, start again with --sequence." : "This image is no part of a movie.";
+  $("cells-note").textContent = cellsNote(total);
+  button("trainTracer").firstChild.data = tracer ? "Train again" : "Train tracer";
+  button("trainCells").firstChild.data = cells ? "Train again" : "Train model";
+  button("automatic").hidden = !cells;
+  button("complete").firstChild.data = own.complete ? "Frame complete" : "Mark complete";
+
+  const done = {
+    draw: Boolean(tracer) || total.objects >= ENOUGH,
+    tracer: Boolean(tracer),
+    click: total.complete > 0,
+    follow: !isMovie || here().movie.filter((frame) => counts(frame).objects).length > 1,
+    cells: Boolean(cells),
+    export: job?.kind === "export" && job.state === "done",
+  };
+  const now = done.export ? null : cells ? "export" : Object.keys(done).find((name) => !done[name]);
+  for (const name of Object.keys(done)) {
+    $(`step-${name}`).classList.toggle("done", done[name] && (name !== "follow" || isMovie));
+    $(`step-${name}`).classList.toggle("now", name === now);
+  }
+  for (const [name, step] of Object.entries({ trainTracer: "tracer", follow: "follow", trainCells: "cells", export: "export" })) {
+    button(name).classList.toggle("primary", step === now);
+  }
+  document.querySelectorAll(".job").forEach(showJob);
+}
+
+function startExport() {
+  const form = $("export").firstElementChild;
+  const [mine, automatic] = form.what;
+  const tracks = form.querySelector('[value="ctc"]');
+  const adjust = () => {
+    automatic.disabled = !state.status.cells;
+    if (!$("export").open) (state.automatic ? automatic : mine).checked = true;
+    tracks.disabled = automatic.checked;
+  };
+  on("state", adjust);
+  form.addEventListener("change", adjust);
+  form.addEventListener("submit", ({ submitter }) => {
+    const chosen = new FormData(form);
+    if (submitter.value) act("export", { what: chosen.get("what"), formats: chosen.getAll("format") });
+  });
+  $("workdir").textContent = state.project.workdir;
+}
+
+export function startSteps() {
+  for (const box of document.querySelectorAll(".job")) box.append($("job").content.cloneNode(true));
+  for (const select of document.querySelectorAll('[id$="-effort"]')) {
+    select.append(...Object.entries(EFFORTS).map(([value, text]) => new Option(text, value, false, value === "normal")));
+  }
+  on("state", showSteps);
+  startExport();
+}

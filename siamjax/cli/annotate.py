@@ -1,0 +1,50 @@
+"""Outline, click and follow cells in a browser, and train an automatic model from them."""
+
+import argparse
+import sys
+
+from siamjax.cli.options import add_reading_options, path
+from siamjax.errors import InputError
+
+_EXTRA = ("starlette", "uvicorn", "filelock")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", type=path, help="an image, a stack, or a folder of images")
+    parser.add_argument(
+        "--workdir", type=path, required=True, help="the folder for outlines, models and exports"
+    )
+    parser.add_argument("--tracer", type=path, help="the run folder of a tracer to start with")
+    for name in ("tracer", "cells"):
+        parser.add_argument(
+            f"--{name}-config",
+            type=path,
+            default=name,
+            help=f"a config file to train with, in place of the preset {name}",
+        )
+    parser.add_argument("--port", type=int, default=0, help="by default, any that is free")
+    parser.add_argument("--no-browser", action="store_true", help="only print the page's address")
+    add_reading_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    import importlib.util
+    import threading
+    import webbrowser
+
+    if not all(map(importlib.util.find_spec, _EXTRA)):
+        raise InputError(
+            "`annotate` needs a web server. In the clone, run: pip install '.[annotate]'"
+        )
+    from siamjax.annotate.server import listen, serve
+    from siamjax.annotate.session import Session
+
+    def announce(address: str) -> None:
+        print(f"Open {address}\nEvery edit is saved in {args.workdir}. Ctrl+C stops.", flush=True)
+        if sys.stdout.isatty() and not args.no_browser:
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+
+    names = ("tracer", "tracer_config", "cells_config", "axes", "channel", "sequence")
+    options = {name: getattr(args, name) for name in names}
+    with listen(args.port) as listener, Session(args.input, args.workdir, **options) as session:
+        serve(session, listener, announce)
