@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from siamjax.errors import InputError
-from siamjax.geometry import outline_of
 from siamjax.scaling import scale_frame
 from siamjax.tracing.motion import Look, Patch
 from siamjax.tracing.verdicts import Candidate, Trace
@@ -32,7 +32,8 @@ class Step(NamedTuple):
     Attributes:
         labels: `(height, width)` ids.
         traces: By id. The status is `ok` or `uncertain` for a cell in `labels`, `missed` for one
-            that will be sought again, and one of `ENDINGS` for one that will not.
+            that will be sought again, and one of `ENDINGS` for one that will not. A cell that
+            was not found has its last outline.
         parents: For each id that a division gave rise to in this frame, the mother's.
     """
 
@@ -51,8 +52,8 @@ def _patch(cell: Candidate) -> Patch:
     return Patch(cell.corner, cell.claim > 0)
 
 
-def _absent(status: str) -> Trace:
-    return Trace(status, 0.0, 0, 0, np.empty((0, 2), int))
+def _absent(status: str, outline: ArrayLike = ()) -> Trace:
+    return Trace(status, 0.0, 0, 0, np.array(outline, int).reshape(-1, 2))
 
 
 def _share_out(
@@ -197,18 +198,15 @@ class Follower:
                 confidence = float(cell.confidence * kept * steady)
                 status = "ok" if confidence >= self._tracer.min_confidence else "uncertain"
                 self._tracks[id] = _Track(Look.of(own, self._frame))
-                outline = (outline_of(own.mask) + own.corner)[:, ::-1]
-                return Trace(status, confidence, id, own.area, outline)
+                return Trace(status, confidence, id, own.area, own.outline())
         if not (track := self._tracks.get(id)):
             return _absent("lost")
+        last = track.look.patch
         track.misses += 1
         if track.misses <= _PATIENCE:
-            return _absent("missed")
-        last = self._tracks.pop(id).look.patch
-        near = (last.corner <= 1).any() or (
-            last.corner + last.mask.shape >= np.subtract(labels.shape, 1)
-        ).any()
-        return _absent("left" if near else "lost")
+            return _absent("missed", last.outline())
+        del self._tracks[id]
+        return _absent("left" if last.reaches_edge(labels.shape) else "lost", last.outline())
 
 
 def follow(

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 from skimage.feature import match_template
 
-from siamjax.geometry import centre_and_radius
+from siamjax.geometry import centre_and_radius, outline_of
 from siamjax.scaling import bin_frame
 from siamjax.tracing.verdicts import Seed
 
@@ -44,6 +44,14 @@ class Patch(NamedTuple):
     def depth(self) -> np.ndarray:
         """Each pixel's distance from the outside."""
         return np.asarray(ndimage.distance_transform_edt(np.pad(self.mask, 1))[1:-1, 1:-1])
+
+    def outline(self) -> np.ndarray:
+        """Its boundary pixels (x, y)."""
+        return np.asarray(outline_of(self.mask) + self.corner)[:, ::-1]
+
+    def reaches_edge(self, shape: tuple[int, ...]) -> bool:
+        places = np.argwhere(self.mask) + self.corner
+        return bool((places <= 1).any() or (places >= np.subtract(shape, 2)).any())
 
     def seed(self) -> Seed:
         centre, radius = centre_and_radius(self.mask, np.indices(self.mask.shape))
