@@ -269,7 +269,7 @@ class RegionMethod:
             lanes = self._run(variables, frame, clicks[rows], clicked=True)
             for lane, click in zip(lanes, clicks[rows], strict=True):
                 own = self._candidate(lane, click, frame)
-                yield own, *((click, 0) if own.fault else self._rival(lane, click, own))
+                yield (own, click, 0) if own.fault else (own, *self._rival(lane, click, own))
 
         def rival_cells(rows: list[int]) -> Iterator[Candidate]:
             seeds = np.reshape([first[row][1] for row in rows], (-1, 2))
