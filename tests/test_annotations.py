@@ -14,9 +14,7 @@ import shapely
 import tifffile
 
 from siamjax.annotate.editor import StaleError
-from siamjax.annotate.following import Sighting
 from siamjax.annotate.session import Session
-from siamjax.annotate.shapes import Piece
 from siamjax.errors import InputError
 from siamjax.io.annotations import FILE, Mark, read_annotations
 
@@ -192,8 +190,8 @@ def test_tiles_show_the_frame_at_every_zoom(tmp_path):
 
 
 def seen(id, x=None, status="ok", parent=0):
-    piece = None if x is None else Piece(np.ones((6, 6), bool), x, 1)
-    return {id: Sighting(Mark(id, "followed", [], status, 1, None, "key", parent), piece)}
+    rings = [] if x is None else [np.ravel(square(x, 1)).tolist()]
+    return {id: Mark(id, "followed", rings, status, 1, None, "key", parent)}
 
 
 def contents(editor):
@@ -217,6 +215,8 @@ def test_following_never_replaces_a_users_outline(editor):
     ]
     editor.undo()
     assert list(map(sorted, contents(editor))) == list(map(sorted, before))
+    editor.complete(1, True)
+    assert not any(editor.add_followed(0, seeds, found).put.values())
 
 
 def test_daughters_get_free_ids_and_an_ending_is_flagged_once(editor, paths):

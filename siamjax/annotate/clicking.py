@@ -7,20 +7,22 @@ with it. So each new or removed click traces its surroundings again.
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Iterable
+import itertools
+from collections.abc import Callable, Iterable
 
 import jax
 import numpy as np
 
 from siamjax.annotate.library import Library
-from siamjax.annotate.shapes import Box, enclosed, meet, piece_of
+from siamjax.annotate.shapes import Box, beside, enclosed, meet, rings_within
 from siamjax.io.annotations import Frame, Mark
 from siamjax.scaling import scale_frame
 from siamjax.tracing.memo import Memo
 from siamjax.tracing.tracer import Tracer
 from siamjax.tracing.verdicts import Trace, resolve
 
-_RINGS = 3  # Of neighbours that are traced along. The outermost is only there for the others.
+# Rings of neighbours are traced along. The outer ones are only there to make the inner ones right.
+_INNER, _OUTER = 3, 2
 
 
 class Clicker:
@@ -36,15 +38,16 @@ class Clicker:
         self.tracer, self.name, self._library = tracer, name, library
         weights = b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tracer.variables))
         self.key = hashlib.sha256(weights).hexdigest()[:12]
-        self.prepared = functools.lru_cache(maxsize=2)(self._prepare)
+        self._scaled = functools.lru_cache(maxsize=2)(self._scale)
+        self._memo: Callable[[int], Memo] = functools.lru_cache(maxsize=16)(lambda _: {})
 
     def pixels(self, index: int) -> np.ndarray:
         """A frame with the channels that the tracer takes."""
         stack, frame = self._library.locate(index)
         return self.tracer.frames(stack).frame(frame)
 
-    def _prepare(self, index: int) -> tuple[np.ndarray, Memo]:
-        return scale_frame(self.pixels(index), self.tracer.percentiles), {}
+    def _scale(self, index: int) -> np.ndarray:
+        return scale_frame(self.pixels(index), self.tracer.percentiles)
 
     def warm(self) -> None:
         """Compile, so that the first click need not."""
@@ -71,13 +74,12 @@ class Clicker:
 
     def _around(self, index: int, box: Box, marks: list[Mark], new: Mark | None) -> dict[int, Mark]:
         """Trace the clicks near a box together. Return the marks that may change, by id."""
-        *inner, outer = _neighbours(
-            box, filter(_clicked, marks), self.tracer.method.scale.radius / 2
-        )
-        near = [mark for ring in inner for mark in ring] + ([new] if new else [])
+        rings = _neighbours(box, filter(_clicked, marks), self.tracer.method.scale.radius / 2)
+        sure = _INNER if rings[-1] else len(rings)  # A group that ends here is exact throughout.
+        near = [*itertools.chain(*rings[:sure]), *([new] if new else [])]
         if not any(mark.tracer == self.key for mark in near):
             return {}
-        clicks = sorted(near + outer, key=lambda mark: mark.id)
+        clicks = sorted(itertools.chain(near, *rings[sure:]), key=lambda mark: mark.id)
         traces, labels = self._trace(index, clicks)
         fixed = [mark for mark in marks if not (_clicked(mark) and mark.tracer == self.key)]
         free = {mark.id for mark in near if mark.tracer == self.key}
@@ -88,7 +90,7 @@ class Clicker:
         }
 
     def _trace(self, index: int, marks: list[Mark]) -> tuple[list[Trace], np.ndarray]:
-        (pixels, memo), tracer = self.prepared(index), self.tracer
+        pixels, memo, tracer = self._scaled(index), self._memo(index), self.tracer
         labels = np.zeros(pixels.shape[:2], np.min_scalar_type(len(marks)))
         points = np.array([mark.click for mark in marks], float)[:, ::-1]
         points = points.clip(0, np.array(labels.shape) - 1)
@@ -103,7 +105,7 @@ def _clicked(mark: Mark) -> bool:
 def _neighbours(box: Box, marks: Iterable[Mark], gap: float) -> list[list[Mark]]:
     """The marks beside a box, those beside these, and so on."""
     rest, boxes, rings = list(marks), [box], list[list[Mark]]()
-    for _ in range(_RINGS):
+    for _ in range(_INNER + _OUTER):
         corners = np.reshape(boxes, (-1, 4))
         hull = (*corners[:, :2].min(axis=0).tolist(), *corners[:, 2:].max(axis=0).tolist())
         ring = {
@@ -119,11 +121,11 @@ def _neighbours(box: Box, marks: Iterable[Mark], gap: float) -> list[list[Mark]]
 
 def _settled(mark: Mark, trace: Trace, labels: np.ndarray, fixed: list[Mark]) -> Mark:
     """A click's mark. It takes no pixels from the marks that the tracer may not change."""
-    status, rings = trace.status, []
+    rings = []
     if trace.label:
-        rest = piece_of(labels, trace.label, trace.outline).beside(fixed)
-        status, rings = (status, rest.rings()) if rest else ("duplicate", [])
-    elif status not in ("duplicate", "missed") and len(trace.outline):
-        rings = enclosed(trace.outline + 0.5, *labels.shape).rings()
+        rings = rings_within(labels, trace.label, trace.outline)
+    elif trace.status not in ("duplicate", "missed") and len(trace.outline):
+        rings = enclosed(trace.outline + 0.5, *labels.shape)
     confidence = round(trace.confidence, 3)
-    return dataclasses.replace(mark, rings=rings, status=status, confidence=confidence)
+    mark = dataclasses.replace(mark, rings=rings, status=trace.status, confidence=confidence)
+    return beside(mark, fixed) if mark.filled and rings else mark

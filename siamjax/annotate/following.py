@@ -3,24 +3,14 @@
 import collections
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
-
-import numpy as np
 
 from siamjax.annotate.clicking import Clicker
-from siamjax.annotate.shapes import Piece, piece_of
+from siamjax.annotate.shapes import beside
+from siamjax.exports.contours import rings_by_id
 from siamjax.io.annotations import Frame, Mark, paint_marks
 from siamjax.tracing.follow import ENDINGS, Follower
 
-
-class Sighting(NamedTuple):
-    """A followed cell in one frame: its mark without rings, and its pixels if it was found."""
-
-    mark: Mark
-    piece: Piece | None
-
-
-Sightings = dict[int, Sighting]  # By id
+Sightings = dict[int, Mark]  # The followed cells of one frame, by id
 
 
 def sightings(
@@ -30,31 +20,34 @@ def sightings(
     follower, first = Follower(clicker.tracer, new_ids), clicker.pixels(path[0])
     follower.advance(first)
     follower.adopt(paint_marks(seeds, *first.shape[:2]))
-    places = {mark.id: np.reshape(mark.box, (2, 2)).mean(axis=0) - 0.5 for mark in seeds}
-    parents = {mark.id: mark.parent for mark in seeds}
+    last = {mark.id: mark for mark in seeds}  # Each cell's latest outline
     for index in path[1:]:
         if not len(follower):
             return
-        step, found = follower.advance(clicker.pixels(index)), {}
-        parents |= step.parents if index > path[0] else {}
+        step, found, forward = follower.advance(clicker.pixels(index)), {}, index > path[0]
+        rings = rings_by_id(step.labels)
         for id, trace in step.traces.items():
-            if id not in parents:
+            # No cell divides backwards in time.
+            if id not in last and not (forward and id in step.parents and id in rings):
                 continue
-            if trace.status == "divided" and index < path[0]:  # No cell divides backwards in time.
-                trace = trace._replace(status="lost")
-            piece = piece_of(step.labels, id, trace.outline) if trace.label else None
-            if piece:
-                places[id] = trace.outline.mean(axis=0)
-            if id in places:
-                click = None if piece else places[id].round(1).tolist()
-                facts = trace.status, round(trace.confidence, 3), click, clicker.key, parents[id]
-                found[id] = Sighting(Mark(id, "followed", [], *facts), piece)
+            status = "lost" if trace.status == "divided" and not forward else trace.status
+            click = None if id in rings else _middle(last[id])
+            parent = last[id].parent if id in last else step.parents[id]
+            facts = status, round(trace.confidence, 3), click, clicker.key, parent
+            found[id] = Mark(id, "followed", rings.get(id, []), *facts)
+            last[id] = found[id] if id in rings else last[id]
         yield found
 
 
-def _replaceable(mark: Mark) -> bool:
-    """Whether no one has drawn, clicked or accepted it."""
-    return mark.source == "followed" and bool(mark.tracer)
+def _middle(mark: Mark) -> list[float]:
+    left, top, right, bottom = mark.box
+    return [(left + right - 1) / 2, (top + bottom - 1) / 2]
+
+
+def _replaceable(frame: Frame) -> set[int]:
+    """The marks that no one has drawn, clicked, accepted, or called complete."""
+    followed = (mark for mark in frame.marks.values() if mark.source == "followed")
+    return set() if frame.complete else {mark.id for mark in followed if mark.tracer}
 
 
 @dataclasses.dataclass
@@ -87,25 +80,22 @@ def merge(
     ids, stopped, ended = {mark.id: mark.id for mark in seeds}, set[int](), set[int]()
     stale, missed = set(ids), dict[int, list[tuple[int, Mark]]]()
     for index, seen in found.items():
-        marks = frame_of(index).marks
-        vouched = {id for id in stale if id in marks and not _replaceable(marks[id])}
+        marks, replaceable = frame_of(index).marks, _replaceable(frame_of(index))
+        vouched = stale & (marks.keys() - replaceable)
         merged.endings["met"] += len(vouched - stopped - ended)
         stale -= vouched
         stopped |= vouched
-        stale |= {id for id, m in marks.items() if m.parent in stale and _replaceable(m)}
+        stale |= {id for id in replaceable if marks[id].parent in stale}
         merged.drop[index] = [id for id in marks if id in stale]
         fixed = [mark for id, mark in marks.items() if id not in stale]
-        for id, (mark, piece) in seen.items():
+        for id, mark in seen.items():
             if id not in ids and mark.parent in ids and ids[mark.parent] not in stopped:
                 ids[id] = fresh_id()
             if id not in ids or ids[id] in stopped:
                 continue
             mark = dataclasses.replace(mark, id=ids[id], parent=ids.get(mark.parent, mark.parent))
-            if piece and (rest := piece.beside(fixed)):
-                mark = dataclasses.replace(mark, rings=rest.rings())
-            elif piece:
-                middle = np.argwhere(piece.mask).mean(axis=0)[::-1].round() + piece[1:]
-                mark = dataclasses.replace(mark, status="duplicate", click=middle.tolist())
+            if mark.rings and not (mark := beside(mark, fixed)).rings:
+                mark = dataclasses.replace(mark, click=_middle(seen[id]))
                 merged.endings["met"] += 1
                 stopped.add(mark.id)
             place = index

@@ -1,7 +1,8 @@
 """Between masks and the rings of marks, in windows, so that a frame's size costs nothing."""
 
+import dataclasses
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -15,25 +16,7 @@ MOST_POINTS = 20_000  # Of one drawn outline
 _FEWEST_PIXELS = 4
 
 Box = tuple[int, int, int, int]  # Left, top, right, bottom
-
-
-class Piece(NamedTuple):
-    """A mask, and where it lies in its frame."""
-
-    mask: np.ndarray
-    left: int
-    top: int
-
-    def rings(self) -> list[list[int]]:
-        return next(iter(rings_by_id(self.mask.view(np.uint8), self.left, self.top).values()), [])
-
-    def beside(self, marks: Iterable[Mark]) -> "Piece | None":
-        """What these marks leave of it, or None if they take most."""
-        height, width = self.mask.shape
-        box = self.left, self.top, self.left + width, self.top + height
-        near = (mark for mark in marks if mark.filled and meet(mark.box, box))
-        rest = self.mask & (paint_marks(near, height, width, left=self.left, top=self.top) == 0)
-        return self._replace(mask=rest) if 2 * rest.sum() >= self.mask.sum() else None
+Rings = list[list[int]]
 
 
 def meet(a: Box, b: Box, gap: float = 0) -> bool:
@@ -41,24 +24,48 @@ def meet(a: Box, b: Box, gap: float = 0) -> bool:
     return a[0] < b[2] + gap and b[0] < a[2] + gap and a[1] < b[3] + gap and b[1] < a[3] + gap
 
 
-def piece_of(labels: np.ndarray, id: int, outline: np.ndarray) -> Piece:
-    """An object of a label image, which lies within an outline of (x, y) pixels."""
+def _rings(mask: np.ndarray, left: int, top: int) -> Rings:
+    return rings_by_id(mask.view(np.uint8), left, top).get(1, [])
+
+
+def rings_within(labels: np.ndarray, id: int, outline: np.ndarray) -> Rings:
+    """Those of an object of a label image, which lies within an outline of (x, y) pixels."""
     (left, top), (right, bottom) = outline.min(axis=0).clip(0), outline.max(axis=0) + 1
-    return Piece(labels[top:bottom, left:right] == id, int(left), int(top))
+    return _rings(labels[top:bottom, left:right] == id, left, top)
 
 
-def enclosed(points: np.ndarray, height: int, width: int) -> Piece:
-    """The pixels of a frame inside a closed line of (x, y). Loops that it makes are no holes."""
+def beside(mark: Mark, fixed: Iterable[Mark]) -> Mark:
+    """What other marks leave of a filled one. If they take most, it is a `duplicate`."""
+    left, top, right, bottom = box = mark.box
+    if not (near := [other for other in fixed if meet(other.box, box) and other.filled]):
+        return mark
+    own, taken = (
+        paint_marks(marks, bottom - top, right - left, left=left, top=top) > 0
+        for marks in ([mark], near)
+    )
+    if 2 * (own & taken).sum() > own.sum():
+        return dataclasses.replace(mark, rings=[], status="duplicate", confidence=0.0)
+    return dataclasses.replace(mark, rings=_rings(own & ~taken, left, top))
+
+
+def enclosed(points: np.ndarray, height: int, width: int) -> Rings:
+    """What a closed line of (x, y) encloses in a frame, or nothing if that is only a speck.
+
+    Loops that it makes are no holes, and slivers where its ends cross are left out.
+    """
     left, top = np.floor(points.min(axis=0)).clip(0, (width, height)).astype(int)
     right, bottom = np.ceil(points.max(axis=0)).clip(0, (width, height)).astype(int)
-    mask = np.zeros((max(bottom - top, 1), max(right - left, 1)), np.uint8)
-    if right > left and bottom > top:
-        paint(mask, [(1, Outline("The outline", "", 0, [[points - (left, top)]]))])
-    return Piece(ndimage.binary_fill_holes(mask), int(left), int(top))
+    if right == left or bottom == top:
+        return []
+    mask = np.zeros((bottom - top, right - left), np.uint8)
+    paint(mask, [(1, Outline("The outline", "", 0, [[points - (left, top)]]))])
+    parts, _ = ndimage.label(ndimage.binary_fill_holes(mask), np.ones((3, 3)))
+    areas = np.bincount(parts.ravel(), minlength=2)[1:]
+    return _rings(parts == 1 + areas.argmax(), left, top) if areas.max() >= _FEWEST_PIXELS else []
 
 
-def drawn(points: Any, height: int, width: int) -> list[list[int]]:
-    """The rings of a user's outline, without the slivers where its ends cross."""
+def drawn(points: Any, height: int, width: int) -> Rings:
+    """The rings of a user's outline."""
     wording = f"An outline needs 3 to {MOST_POINTS:,} points (x, y), in or near the image."
     try:
         line = np.array(points, float)
@@ -66,11 +73,8 @@ def drawn(points: Any, height: int, width: int) -> list[list[int]]:
         raise InputError(wording) from error
     if line.shape[1:] != (2,) or not 3 <= len(line) <= MOST_POINTS or not abs(line).max() < 1e7:
         raise InputError(wording)
-    piece = enclosed(line, height, width)
-    parts, _ = ndimage.label(piece.mask, np.ones((3, 3)))
-    areas = np.bincount(parts.ravel(), minlength=2)[1:]
-    if areas.max() < _FEWEST_PIXELS:
+    if not (rings := enclosed(line, height, width)):
         raise InputError(
             f"That outline holds under {_FEWEST_PIXELS} pixels of the image. Draw around a cell."
         )
-    return piece._replace(mask=parts == 1 + areas.argmax()).rings()
+    return rings

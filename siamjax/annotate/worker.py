@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 import threading
 from typing import Any
@@ -27,6 +28,7 @@ def _end_with_parent() -> None:
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is for the server, which stops this.
     task, options = json.loads(sys.stdin.readline())
     if hasattr(os, "nice"):
         os.nice(10)  # Clicks come first.

@@ -10,6 +10,7 @@ let toolBefore = null; // To return to after redrawing
 async function add(action, fields, points) {
   const { frame, replacing: id } = state;
   stopDrawing();
+  update({ selected: null }); // A key meant for the new outline must not hit the last one.
   const options = { guarded: id !== null, unsaved: { frame, points } };
   const reply = await act(action, { frame, id, ...fields }, options);
   if (reply && frame === state.frame) update({ selected: reply.patch.put[0].id, outlines: true });

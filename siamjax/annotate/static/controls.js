@@ -57,10 +57,11 @@ export function startControls() {
   for (const button of buttons) {
     const { keys, run } = COMMANDS[button.dataset.do];
     if (keys && !("quiet" in button.dataset)) button.append(element("kbd", shown(keys[0])));
+    button.addEventListener("mousedown", (event) => event.preventDefault());
     button.addEventListener("click", () => run());
   }
   // A control that the mouse has used must not keep the keys, which belong to the image.
-  addEventListener("click", (event) => event.detail && !event.target.closest("dialog, select") && document.activeElement.blur());
+  $("contrast").addEventListener("pointerup", (event) => event.target.matches("input, button") && event.target.blur());
   addEventListener("change", (event) => event.target.matches("select") && event.target.blur());
   addEventListener("keydown", onKey);
   on("state", () => buttons.forEach(showButton));

@@ -55,6 +55,7 @@ function show() {
     accept.firstChild.data = isFilled(mark) ? "Accept" : "Dismiss";
     document.querySelector('[data-do="deleteOnward"]').hidden = here().movie.at(-1) === state.frame;
     document.querySelector('[data-do="followOne"]').hidden = here().movie.at(-1) === state.frame || mark.status !== "ok";
+    document.querySelector('[data-do="delete"]').hidden = !isFilled(mark);
     $("selection").classList.toggle("flagged", mark.status !== "ok");
     $("selection-name").textContent = `Cell ${mark.id}`;
     $("selection-note").textContent = $("selection-note").title = note(mark);

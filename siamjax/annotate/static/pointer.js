@@ -7,8 +7,10 @@ import { $, state, update } from "./state.js";
 import { pan, toImage, toScreen, zoom } from "./view.js";
 
 const SLIP = 4; // A press that moves less than this is a click.
+const DOUBLE = 400; // Milliseconds between the halves of a double click
 
 let press = null;
+let lastTap = { at: [0, 0], time: -Infinity };
 
 const apart = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
 
@@ -22,7 +24,7 @@ function down(event) {
   const plain = event.button === 0 && !cursor.space && !state.automatic;
   const at = place(event);
   press = { id: event.pointerId, start: at, last: at, plain, draws: plain && state.tool === "draw", moved: false };
-  press.freehand = !state.draft.length;
+  press.freehand = state.draft.length < 2; // One corner before a drag was a stray click.
   $("pointer").setPointerCapture(event.pointerId);
 }
 
@@ -35,7 +37,7 @@ function move(event) {
     pan(cursor.at[0] - press.last[0], cursor.at[1] - press.last[1]);
     press.last = cursor.at;
   } else if (!press.moved) {
-    update({ draft: [...state.draft, toImage(...press.start), toImage(...cursor.at)] });
+    update({ draft: [...(press.freehand ? [] : state.draft), toImage(...press.start), toImage(...cursor.at)] });
   } else if (state.draft.length && apart(cursor.at, press.last) >= 1.5) {
     state.draft.push(toImage(...cursor.at));
     press.last = cursor.at;
@@ -45,7 +47,10 @@ function move(event) {
 
 const closes = (at) => state.draft.length > 2 && apart(at, toScreen(...state.draft[0])) <= CLOSING;
 
-function tap(at) {
+function tap(at, time) {
+  const again = time - lastTap.time < DOUBLE && apart(at, lastTap.at) < SLIP;
+  lastTap = { at, time };
+  if (again) return state.draft.length > 2 && closeDraft();
   const point = toImage(...at);
   const mark = !state.draft.length && state.replacing === null && markAt(...point);
   if (mark) update({ selected: mark.id });
@@ -63,7 +68,7 @@ function up(event) {
   cursor.grabbing = false;
   drawCursor();
   if (event.type === "pointercancel") return;
-  if (plain && !moved) tap(start);
+  if (plain && !moved) tap(start, event.timeStamp);
   else if (draws && (freehand || closes(place(event)))) closeDraft();
 }
 
@@ -89,7 +94,6 @@ export function startPointer() {
     cursor.at = null;
     drawCursor();
   });
-  canvas.addEventListener("dblclick", () => state.draft.length > 2 && closeDraft());
   canvas.addEventListener("contextmenu", (event) => event.preventDefault());
   canvas.addEventListener("wheel", wheel, { passive: false });
   addEventListener("keydown", (event) => event.key === " " && holdSpace(true));

@@ -22,13 +22,14 @@ function showJob(box) {
   bar.hidden = stop.hidden = job.state !== "running";
   if (known) bar.value = job.share;
   else bar.removeAttribute("value");
-  text.textContent = known ? `${job.message}: ${Math.round(100 * job.share)}%${timeLeft(job.left)}` : job.message;
+  const progress = job.share < 1 ? `${Math.round(100 * job.share)}%${timeLeft(job.left)}` : "finishing";
+  text.textContent = known ? `${job.message}: ${progress}` : job.message;
   box.classList.toggle("failed", job.state === "failed");
 }
 
 function cellsNote(total) {
   if (state.automatic) return state.found ? `It finds ${some(state.found.length, "object")} in this frame.` : "Finding this frame's objects…";
-  if (total.complete) return `It learns cells from ${some(total.frames, "frame")}, and background from the ${total.complete} complete.`;
+  if (total.complete) return `It learns cells from ${some(total.frames, "frame")}, and background from ${total.complete} marked complete.`;
   return "It needs no clicks. Mark a frame complete first, so that it can learn the background.";
 }
 
@@ -39,12 +40,12 @@ function showSteps() {
     ? `${some(total.objects, "outline")} in ${some(total.frames, "frame")}.${tracer || total.objects >= ENOUGH ? "" : " Five to ten make a good start."}`
     : "Drag around five to ten cells, of every kind that you want to find.";
   $("tracer-note").textContent = tracer ? `Clicks use ${tracer}.` : "It learns to outline a cell from one click.";
-  $("click-note").textContent = `This frame: ${some(own.objects, "outline")}, ${some(own.flags, "flag")}.${total.flags > own.flags ? ` Other frames: ${some(total.flags - own.flags, "flag")}.` : ""}`;
+  $("click-note").textContent = `This frame: ${some(own.objects, "outline")}, ${some(own.flags, "flag")}.${state.frames.length > 1 ? `\nOther frames: ${some(total.flags - own.flags, "flag")}.` : ""}`;
   $("follow-note").textContent = isMovie ? "Each cell keeps its id and colour." : state.frames.length > 1 ? "If these files are a movie, start again with --sequence." : "This image is no part of a movie.";
   $("cells-note").textContent = cellsNote(total);
   button("trainTracer").firstChild.data = tracer ? "Train again" : "Train tracer";
   button("trainCells").firstChild.data = cells ? "Train again" : "Train model";
-  button("automatic").hidden = !cells;
+  $("cells-view").hidden = !cells;
   button("complete").firstChild.data = own.complete ? "Frame complete" : "Mark complete";
 
   const done = {
