@@ -26,13 +26,8 @@ class Census(NamedTuple):
     margin: float  # No labelled object lies wholly this near to its frame's edge; 0 if unsure.
 
 
-def plain_background(frame: np.ndarray, ids: np.ndarray, diameter: float) -> np.ndarray:
-    """Where a scaled frame in which only some objects are labelled surely has none.
-
-    A look, by brightness and by texture, that is common outside the labelled objects and rare
-    inside them is the background's; an unlabelled object looks like the labelled ones. A thin
-    ring around each labelled object counts too, or nothing would teach where objects end.
-    """
+def _looks_plain(frame: np.ndarray, ids: np.ndarray, diameter: float) -> np.ndarray:
+    """Where brightness and texture are common outside the labelled objects, and rare inside."""
     sigma, looks = max(diameter / 16, 1), np.zeros(ids.shape, int)
     smooth = ndimage.gaussian_filter(frame, (sigma, sigma, 0))
     rough = ndimage.gaussian_filter(((frame - smooth) ** 2).sum(axis=-1), 2 * sigma)
@@ -47,10 +42,19 @@ def plain_background(frame: np.ndarray, ids: np.ndarray, diameter: float) -> np.
         / max(part.size, 1)
         for part in (looks[inside], looks[~inside])
     )
-    plain = ((within < 0.15 * outside) & (outside > 0.01 * outside.max())).ravel()[looks]
+    return np.asarray((within < 0.15 * outside) & (outside > 0.01 * outside.max())).ravel()[looks]
+
+
+def plain_background(frame: np.ndarray, ids: np.ndarray, diameter: float) -> np.ndarray:
+    """Where a scaled frame in which only some objects are labelled surely has none.
+
+    An unlabelled object looks like the labelled ones, so other looks are the background's. A thin
+    ring around each labelled object counts too, or nothing would teach where objects end.
+    """
+    plain = _looks_plain(frame, ids, diameter)
     # The edges of unlabelled objects, and flat places within them, look plain too.
     near = ndimage.uniform_filter(plain.astype(np.float32), max(int(diameter / 3), 3)) > 0.97
-    return np.asarray((plain & near) | ndimage.binary_dilation(inside, iterations=2))
+    return np.asarray((plain & near) | ndimage.binary_dilation(ids > 0, iterations=2))
 
 
 def _doubted(marked: Frame, diameter: float) -> tuple[np.ndarray, np.ndarray]:
@@ -131,17 +135,31 @@ def build_instances(
     return dataset, Census(areas, float(margin * enough))
 
 
+def _debris(frame: np.ndarray, ids: np.ndarray, diameter: float, depth: float) -> np.ndarray:
+    """The unlabelled structures that reach well over `depth` into a frame."""
+    slack = max(int(diameter / 8), 2)
+    free = ~ndimage.maximum_filter(ids > 0, 2 * slack + 1)
+    busy = ndimage.binary_opening(free & ~_looks_plain(frame, ids, diameter), iterations=slack)
+    parts, _ = ndimage.label(busy)
+    deep = np.append(False, depths(parts) > depth + 2 * slack)  # They come with a halo.
+    return np.asarray(deep[parts])
+
+
 def without_margin(dataset: Dataset, margin: float) -> Dataset:
     """The data with its unlabelled pixels near the frames' edges unknown.
 
     People often leave out the objects that an edge cuts. Taught as background they would be
-    learnt by heart, and tuning could not see that they were left out.
+    learnt by heart, and tuning could not see that they were left out. Debris that reaches further
+    in is not among them, and no margin would drop it, so all of it stays background.
     """
 
     def known(index: int) -> np.ndarray:
-        ids = dataset.labels[index]
-        depth = int(min(margin / dataset.meaning.binning, min(ids.shape) / 8))
+        ids, meaning = dataset.labels[index], dataset.meaning
+        depth = int(min(margin / meaning.binning, min(ids.shape) / 8))
         used = ndimage.binary_dilation(ids > 0, iterations=4)
+        if ids.any():
+            assert meaning.diameter
+            used |= _debris(dataset.frames[index], ids, meaning.diameter / meaning.binning, depth)
         used[depth : len(ids) - depth, depth : ids.shape[1] - depth] = True
         return np.asarray(dataset.weights[index] * used)
 

@@ -10,6 +10,10 @@ from scipy import ndimage, sparse
 _CORE = 2  # The mark of a core; that of the rest of an object is 1.
 _BAND = 2**22  # Pixels per operation whose temporary arrays are wider than the ids
 
+# How far a frame extends beyond a window of it: above, to the left, below and to the right
+Beyond = tuple[int, int, int, int]
+WHOLE_FRAME: Beyond = (0, 0, 0, 0)
+
 
 class Cuts(NamedTuple):
     """Where probabilities become objects.
@@ -101,12 +105,13 @@ def _number_the_rest(ids: np.ndarray, marks: np.ndarray, width: int, count: int)
     return count + int(more)
 
 
-def depths(ids: np.ndarray) -> np.ndarray:
+def depths(ids: np.ndarray, beyond: Beyond = WHOLE_FRAME) -> np.ndarray:
     """For each id from 1, how far it reaches in from the frame's nearest edge; NaN if absent."""
-    height, width = ids.shape
+    top, left, bottom, right = beyond
+    height, width = np.add(ids.shape, (bottom, right)).tolist()
     return np.array(
         [
-            min(box[0].stop, box[1].stop, height - box[0].start, width - box[1].start)
+            min(top + box[0].stop, left + box[1].stop, height - box[0].start, width - box[1].start)
             if box
             else np.nan
             for box in ndimage.find_objects(ids)
@@ -114,13 +119,16 @@ def depths(ids: np.ndarray) -> np.ndarray:
     )
 
 
-def number(marks: np.ndarray, min_size: float, margin: float = 0) -> np.ndarray:
+def number(
+    marks: np.ndarray, min_size: float, margin: float = 0, beyond: Beyond = WHOLE_FRAME
+) -> np.ndarray:
     """The ids of a whole frame's `mark`s, from 1 without gaps. It needs 5 bytes per pixel more."""
     labelled, count = ndimage.label(marks == _CORE, output=np.uint32)
     ids, flat, width = labelled.ravel(), marks.ravel(), marks.shape[1]
     count = _keep(ids, count, min_size / 4)  # A speck of core must not split an object.
     _grow(ids, flat, width)
     count = _number_the_rest(ids, flat, width, count)
-    margin = min(margin, min(marks.shape) / 8)  # A small crop is not all margin.
-    _keep(ids, count, min_size, np.append(0, depths(labelled)) > margin if margin else True)
+    size = np.add(marks.shape, beyond[:2]) + beyond[2:]
+    margin = min(margin, size.min() / 8)  # A small crop is not all margin.
+    _keep(ids, count, min_size, np.append(0, depths(labelled, beyond)) > margin if margin else True)
     return np.asarray(labelled)

@@ -63,7 +63,7 @@ def loose_cells(
         )
         depths.append(diameter / 2 * rng.uniform(0.8, 1.25) * (1 + lobes) - np.hypot(rows, cols))
     ids = np.argmax(depths, axis=0)
-    shades = np.asarray(rng.uniform(0.55, 0.8, len(centres)))
+    shades = rng.uniform(0.55, 0.8, len(centres))
     return _picture(ids, shades, rng), ids.astype(np.uint16)
 
 
@@ -79,7 +79,7 @@ def moving_cells(
         uint8 images and uint16 ids, both `(frames, size, size)`. The n-th cell has the id n.
     """
     rng, pixels, count = np.random.default_rng(seed), np.indices((size, size)), paths.shape[1]
-    shades, heights = rng.uniform(0.55, 0.8, count), rng.uniform(0, 0.12, (count, 3))
+    shades, heights = np.asarray(rng.uniform(0.55, 0.8, count)), rng.uniform(0, 0.12, (count, 3))
     phases, turns = rng.uniform(0, 7, (count, 3)), rng.normal(0, 0.15, (count, 3))
     ids = np.zeros((len(paths), size, size), np.uint16)
     for time, cells in enumerate(paths):

@@ -144,6 +144,15 @@ def test_objects_at_the_edge_go_only_if_the_labels_leave_them_out(labelled):
     assert (found["margin"], found["val_instance_f1"]) == (0 if labelled else 9, 1)
 
 
+def test_a_window_has_a_margin_only_along_its_frames_edges():
+    ids = np.zeros((80, 80), int)
+    ids[1:7, 30:40], ids[30:40, 73:79], ids[30:40, 30:40] = 1, 2, 3
+    inside = 0.99 * (ids > 0)
+    corner = Case(inside, inside, ids * (ids > 1), ids >= 0, beyond=(0, 0, 500, 500))
+    found = tune([corner], with_margin([corner], objects.Cuts(), 9))
+    assert (found["margin"], found["val_instance_f1"]) == (9, 1)
+
+
 def test_working_ahead_keeps_order_passes_errors_on_and_is_bounded():
     made = []
     items = ahead((made.append(n) or 1 / (5 - n) for n in itertools.count()), depth=2)

@@ -18,10 +18,10 @@ from scipy import ndimage
 import siamjax
 from siamjax.cli import main
 from siamjax.collection import Collection
-from siamjax.instances import build_instances, plain_background
+from siamjax.instances import build_instances, plain_background, without_margin
 from siamjax.io.pairs import read_pairs
 from siamjax.scaling import scale_frame
-from siamjax.synthetic import loose_cells
+from siamjax.synthetic import loose_cells, moving_cells
 from siamjax.training import feed
 
 IMAGE, IDS = loose_cells(count=24, diameter=22, seed=9)
@@ -255,6 +255,16 @@ def test_unlabelled_cells_are_not_taught_as_background():
     known = plain_background(scale_frame(image[..., None], (1, 99.9)), few, 22)
     assert known[few > 0].all()
     assert known[(ids > 0) & (few == 0)].mean() < 0.02 < 0.5 < known[ids == 0].mean()
+
+
+def test_debris_that_reaches_beyond_the_unlabelled_border_stays_background():
+    inner = [(x, y, 30) for x in (70, 110, 150, 190) for y in (80, 130, 180)]
+    (image,), (ids,) = moving_cells(np.array([[*inner, (80, 0, 30), (160, 22, 30)]]), size=256)
+    source = Collection(read_pairs(image, ids * (ids <= 12)))
+    dataset, census = build_instances(source, previous=[0], diameter=32)
+    assert census.margin > 20
+    known = without_margin(dataset, census.margin).weights[0]
+    assert known[ids == 13].mean() < 0.01 < 0.95 < known[ids == 14].mean()
 
 
 def test_a_set_too_large_for_the_device_comes_in_turns(monkeypatch):

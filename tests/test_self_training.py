@@ -19,7 +19,8 @@ from siamjax.io.pairs import read_pairs
 from siamjax.synthetic import loose_cells, moving_cells
 
 IMAGES, IDS = map(np.stack, zip(*(loose_cells(seed=seed) for seed in (11, 12, 13)), strict=True))
-TINY = {"model.widths": (8, 16), "train.steps": 150, "train.patch_size": 48, "train.batch_size": 4}
+TINY = {"model.widths": (8, 16), "train.steps": 100, "train.patch_size": 48, "train.batch_size": 4}
+TINY |= {"model.stem": 1, "augment.elastic": "none", "optimizer.learning_rate": 0.03}
 FLAGS = ["--config=cells", *(f"--config.{key}={value}" for key, value in TINY.items())]
 
 
@@ -73,7 +74,7 @@ def test_flagged_traces_and_their_cells_are_not_taught_even_in_a_complete_frame(
 
 
 def test_an_empty_frame_trains_only_if_complete_and_each_flag_changes_the_fingerprint(tmp_path):
-    first, doubted = (marks(IDS[0]), False), marks(IDS[0] * 0 + (IDS[0] == 0) * 99, "leaking")
+    first, doubted = (marks(IDS[0]), False), marks((IDS[0] == 0) * 99, "leaking")
     plain, empty, complete, flagged = (
         taught(tmp_path, frames)
         for frames in (

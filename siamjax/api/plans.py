@@ -122,12 +122,9 @@ def _object_plan(
     log.info("%d object(s), typically %.0f pixels across.", len(census.areas), meaning.diameter)
     if source.marked and not config.data.partial:
         complete = sum(frame.complete for frame in source.marked.values())
-        log.info(
-            "%d of %d frame(s) are marked complete. In the others, only plain places are taught "
-            "as background.",
-            complete,
-            len(source.marked),
-        )
+        rest = " In the others, only plain places are taught as background."
+        count = len(source.marked)
+        log.info("%d of %d frame(s) are complete.%s", complete, count, rest * (complete < count))
     elif not config.data.partial:
         log.info("All else in their frames is background. If some are unlabelled, give --partial.")
     zoom = float(np.clip(meaning.diameter / meaning.binning / meant, 0.4, 1.2))

@@ -15,12 +15,11 @@ from siamjax.checkpoints import Run
 from siamjax.collection import Pairs
 from siamjax.config import checked, flatten, load_config
 from siamjax.errors import InputError
-from siamjax.io.annotations import FILE, Annotations, Change, Edit, read_annotations, record_of
+from siamjax.io.annotations import Annotations, read_annotations, record_of, write_annotations
 from siamjax.io.names import some
 from siamjax.io.pairs import read_pairs
 from siamjax.io.read import Source
 from siamjax.io.stamps import stamp, stamp_of
-from siamjax.io.write import replacing
 from siamjax.training.loop import fit
 from siamjax.training.optimizers import make_optimizer
 
@@ -57,17 +56,6 @@ def _annotations(config: ConfigDict, labels: Source | Annotations | None) -> Ann
     )
     data.channel = found.header.channel if data.channel is None else data.channel
     return found
-
-
-def _keep(annotations: Annotations, folder: Path) -> None:
-    """Write annotations that exist only in memory, for a resumed run to read."""
-    changes = (
-        Change(*key, frame.shape, tuple(frame.marks.values()), complete=frame.complete)
-        for key, frame in annotations.frames.items()
-    )
-    with replacing(folder / FILE) as draft, draft.open("wb") as file:
-        file.write(annotations.header.line())
-        file.writelines(Edit("Trace", (change,)).line() for change in changes)
 
 
 def _read_pairs(
@@ -169,7 +157,7 @@ def train(
         config.data.labels = str(run.path / "traces")
     store(dataset.meaning)
     if isinstance(labels, Annotations) and not done:
-        _keep(labels, run.path / "traces")
+        write_annotations(run.path / "traces", labels)
     options = {key: value for key, value in config.train.items() if key != "patch_size"}
     optimizer = make_optimizer(**config.optimizer, steps=config.train.steps)
     fit(

@@ -10,7 +10,7 @@ import numpy as np
 from siamjax.collection import predecessors
 from siamjax.io.clicks import Click
 from siamjax.io.stack import Stack
-from siamjax.tracing.follow import ENDINGS, Follower
+from siamjax.tracing.follow import ENDINGS, Follower, Step
 from siamjax.tracing.verdicts import Trace
 
 if TYPE_CHECKING:
@@ -138,20 +138,29 @@ class Tracing:
             rows = self._rows.get((file, index), [])
             if movie is None or not (rows or self._followers.get(movie)):
                 continue
-            if movie not in self._followers:
-                self._followers[movie] = Follower(self.tracer, itertools.count(len(movie.ids) + 1))
-            pixels, ends = frames.frame(index), time + 1 == len(movie.places)
-            follower = self._followers.pop(movie) if ends else self._followers[movie]
-            labels, traces, parents = follower.advance(pixels)
             clicked = {movie.ids[file, row]: row for row in rows}
-            if rows:
-                found = self.tracer.outline_frame(pixels, [self.clicks[file][row] for row in rows])
-                new, own = _beside(labels, *found, list(clicked))
-                labels, traces = labels + new, traces | own
-                if not ends:
-                    follower.adopt(new)
-            movie.note(time, traces, parents)
-            yield Outlined(index, labels, traces, clicked)
+            clicks = {id: self.clicks[file][row] for id, row in clicked.items()}
+            if len(movie.places) == 1:
+                labels, found = self.tracer.outline_frame(frames.frame(index), [*clicks.values()])
+                step = Step(labels, dict(enumerate(found, start=1)), {})
+            else:
+                step = self._advance(movie, frames.frame(index), clicks)
+            movie.note(time, step.traces, step.parents)
+            if time + 1 == len(movie.places):
+                self._followers.pop(movie, None)
+            yield Outlined(index, step.labels, step.traces, clicked)
+
+    def _advance(self, movie: Movie, pixels: np.ndarray, clicks: dict[int, Click]) -> Step:
+        """The cells followed into a movie's next frame, and those that are clicked in it."""
+        if movie not in self._followers:
+            self._followers[movie] = Follower(self.tracer, itertools.count(len(movie.ids) + 1))
+        step = self._followers[movie].advance(pixels)
+        if not clicks:
+            return step
+        found = self.tracer.outline_frame(pixels, [*clicks.values()])
+        labels, traces = _beside(step.labels, *found, list(clicks))
+        self._followers[movie].adopt(labels)
+        return Step(step.labels + labels, step.traces | traces, step.parents)
 
 
 def _beside(

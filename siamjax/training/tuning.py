@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from siamjax.metrics import Confusion, confusion, object_scores, pixel_scores
-from siamjax.objects import Cuts, mark, number
+from siamjax.objects import WHOLE_FRAME, Beyond, Cuts, mark, number
 
 # A few objects favour some setting by chance, so each step away from the start must gain this,
 # divided by the root of their number; and more on frames that were trained on.
@@ -16,17 +16,18 @@ _TOO_FEW = 20  # Pixels; smaller finds are more often false than true, unless al
 
 
 class Case(NamedTuple):
-    """One frame's probabilities of lying in an object and in a core, and its truth."""
+    """A window's probabilities of lying in an object and in a core, and its truth."""
 
     inside: np.ndarray
     core: np.ndarray
     ids: np.ndarray
     known: np.ndarray
+    beyond: Beyond = WHOLE_FRAME
 
 
 def _objects(case: Case, cuts: Cuts) -> np.ndarray:
     """Without those that lie mostly where the labels are unknown."""
-    ids = number(mark(case.inside, case.core, cuts), cuts.min_size, cuts.margin)
+    ids = number(mark(case.inside, case.core, cuts), cuts.min_size, cuts.margin, case.beyond)
     if case.known.all():
         return ids
     areas = np.bincount(ids.ravel())

@@ -1,6 +1,7 @@
 """Scoring a segmenter on its held-out frames while it trains, and tuning its objects' cuts."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from siamjax.dataset import Dataset
 from siamjax.inference.network import Network
 from siamjax.instances import Census
 from siamjax.metrics import Confusion, confusion, isbi_scores, pixel_scores
+from siamjax.objects import Beyond
 from siamjax.pictures import draw_overlay
 from siamjax.scaling import Levelled, level
 from siamjax.training.feed import boxes
@@ -32,6 +34,7 @@ class _Held(NamedTuple):
     labels: np.ndarray
     weights: np.ndarray
     ids: np.ndarray | None
+    beyond: Beyond
 
 
 def _spread(items: Sequence[Any], most: int) -> Sequence[Any]:
@@ -43,18 +46,28 @@ def _hold(
     index: int,
     percentiles: tuple[float, float],
     objects: Callable[[int], np.ndarray] | None,
+    *,
+    at_edge: bool = False,
 ) -> _Held:
+    """`at_edge` asks for a window that shows some of the frame's edge."""
     binning, ids = dataset.meaning.binning, objects(index) if objects else None
     height, width = size = dataset.source.sizes[index]
     weights = dataset.weights[index].repeat(binning, 0).repeat(binning, 1)[:height, :width]
     labels = dataset.labels[index] if ids is None or dataset.meaning.diameter is None else ids > 0
     marked = weights if ids is None else ids
-    box = max(boxes(size, 1024 * min(binning, 2)), key=lambda box: np.count_nonzero(marked[box]))
+    windows = (
+        ((rows, cols), (rows.start, cols.start, height - rows.stop, width - cols.stop))
+        for rows, cols in boxes(size, 1024 * min(binning, 2))
+    )
+    box, beyond = max(
+        (window for window in windows if not at_edge or 0 in window[1]),
+        key=lambda window: np.count_nonzero(marked[window[0]]),
+    )
     before = dataset.previous[index] if dataset.meaning.paired else index
     frames = (level(dataset.source.pixels[n], percentiles) for n in (index, before))
     frame, previous = (frame._replace(pixels=frame.pixels[box].copy()) for frame in frames)
     own = None if ids is None else ids[box].copy()
-    return _Held(index, (frame, previous), labels[box].copy(), weights[box].copy(), own)
+    return _Held(index, (frame, previous), labels[box].copy(), weights[box].copy(), own, beyond)
 
 
 def segmentation_validator(
@@ -75,18 +88,17 @@ def segmentation_validator(
     meaning, loss = dataset.meaning, runtime.jit(task.loss)
     unseen = bool(dataset.validation)
     frames = _spread(dataset.validation or dataset.train, _MOST_FRAMES if unseen else _MOST_TUNED)
-    held = [
-        _hold(dataset, n, percentiles, objects) for n in frames[: None if unseen or objects else 1]
-    ]
+    margin = census.margin if census else 0
+    hold = functools.partial(
+        _hold, dataset, percentiles=percentiles, objects=objects, at_edge=margin > 0
+    )
+    held = list(map(hold, frames[: None if unseen or objects else 1]))
     membrane = None if meaning.membrane is None else meaning.values.index(meaning.membrane)
     if objects and not census:
         areas = np.concatenate([np.bincount(objects(case.frame).ravel())[1:] for case in held])
         census = Census(areas[areas > 0], 0)
     # Training frames tell of the margin too, as it was not trained on.
-    margin = census.margin if census else 0
-    more = _spread(dataset.train, _MOST_TUNED) if margin and unseen else ()
-    trained = [_hold(dataset, index, percentiles, objects) for index in more]
-    margin *= all(case.labels.shape == dataset.source.sizes[case.frame] for case in held + trained)
+    trained = list(map(hold, _spread(dataset.train, _MOST_TUNED) if margin and unseen else ()))
     network = Network(task.module, {}, meaning.binning)
 
     def draw(case: _Held, probability: np.ndarray, step: int) -> None:
@@ -109,7 +121,7 @@ def segmentation_validator(
     def class_scores(probabilities: list[np.ndarray]) -> dict[str, Any]:
         classes = range(1, len(meaning.values))
         sums, counts, rand = np.zeros(2), np.zeros((len(classes), 4)), []
-        for (_, _, labels, weights, _), probability in zip(held, probabilities, strict=True):
+        for (_, _, labels, weights, *_), probability in zip(held, probabilities, strict=True):
             logits = np.log(np.maximum(probability, np.finfo(np.float32).tiny))
             sums += loss(logits[None], (labels[None], weights[None]))
             chosen, known = probability.argmax(axis=-1), weights > 0
@@ -125,7 +137,7 @@ def segmentation_validator(
 
     def as_cases(frames: list[_Held], probabilities: list[np.ndarray]) -> list[Case]:
         return [
-            Case(*meaning.inside_and_core(probability), frame.ids, frame.weights > 0)
+            Case(*meaning.inside_and_core(probability), frame.ids, frame.weights > 0, frame.beyond)
             for frame, probability in zip(frames, probabilities, strict=True)
             if frame.ids is not None and frame.ids.any()
         ]
