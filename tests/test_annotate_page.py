@@ -57,7 +57,7 @@ def pixel(tab, canvas, point):
 def test_from_no_labels_to_an_exported_automatic_result(browser, tmp_path):
     movie, work = tmp_path / "movie.tif", tmp_path / "work"
     tifffile.imwrite(movie, MOVIE, imagej=True, metadata={"axes": "TYX"})
-    for preset, steps in (("tracer", 400), ("cells", 300)):
+    for preset, steps in (("tracer", 250), ("cells", 200)):
         (tmp_path / f"{preset}.py").write_text(SMALL.format(preset=preset, steps=steps))
     configs = [f"--{preset}-config={tmp_path / preset}.py" for preset in ("tracer", "cells")]
 

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import jax
 import numpy as np
@@ -19,10 +19,11 @@ from siamjax.io.annotations import Frame, Mark
 from siamjax.scaling import scale_frame
 from siamjax.tracing.memo import Memo
 from siamjax.tracing.tracer import Tracer
-from siamjax.tracing.verdicts import Trace, resolve
+from siamjax.tracing.verdicts import Candidate, Trace, resolve
 
 # Rings of neighbours are traced along. The outer ones are only there to make the inner ones right.
 _INNER, _OUTER = 3, 2
+_STEP = 4  # Clicks that are prepared at once; a user's click may have to wait for them.
 
 
 class Clicker:
@@ -53,6 +54,15 @@ class Clicker:
         """Compile, so that the first click need not."""
         blank = np.zeros((8, 8, self.tracer.method.scale.channels), np.float32)
         self.tracer.method.candidates(self.tracer.variables, blank, np.zeros((1, 2)))
+
+    def prepare(self, index: int, marks: list[Mark]) -> Iterator[None]:
+        """In short steps, work out what the next click on a frame with these marks may need."""
+        yield self.warm()
+        self._scaled(index)
+        clicked = sorted(filter(_clicked, marks), key=lambda mark: -mark.id)  # The latest first
+        for start in range(0, len(clicked), _STEP):
+            yield
+            self._options(index, clicked[start : start + _STEP])
 
     def add(self, index: int, frame: Frame, id: int, click: list[float]) -> list[Mark]:
         """The mark of a new click, first, and the marks around it that change with it."""
@@ -89,13 +99,17 @@ class Clicker:
             if mark.id in free
         }
 
-    def _trace(self, index: int, marks: list[Mark]) -> tuple[list[Trace], np.ndarray]:
-        pixels, memo, tracer = self._scaled(index), self._memo(index), self.tracer
-        labels = np.zeros(pixels.shape[:2], np.min_scalar_type(len(marks)))
+    def _options(self, index: int, marks: list[Mark]) -> tuple[list[list[Candidate]], np.ndarray]:
+        """The cells that each mark's click may mean, and the clicks as (row, column)."""
+        pixels, tracer = self._scaled(index), self.tracer
         points = np.array([mark.click for mark in marks], float)[:, ::-1]
-        points = points.clip(0, np.array(labels.shape) - 1)
-        options = tracer.method.candidates(tracer.variables, pixels, points, memo)
-        return resolve(options, points, labels, min_confidence=tracer.min_confidence), labels
+        points = points.clip(0, np.array(pixels.shape[:2]) - 1)
+        return tracer.method.candidates(tracer.variables, pixels, points, self._memo(index)), points
+
+    def _trace(self, index: int, marks: list[Mark]) -> tuple[list[Trace], np.ndarray]:
+        labels = np.zeros(self._library.shape(index)[1:], np.min_scalar_type(len(marks)))
+        least = self.tracer.min_confidence
+        return resolve(*self._options(index, marks), labels, min_confidence=least), labels
 
 
 def _clicked(mark: Mark) -> bool:

@@ -27,10 +27,11 @@ def sightings(
         step, found, forward = follower.advance(clicker.pixels(index)), {}, index > path[0]
         rings = rings_by_id(step.labels)
         for id, trace in step.traces.items():
-            # No cell divides backwards in time.
+            # No cell divides backwards in time, and none that is missed at the end comes back.
             if id not in last and not (forward and id in step.parents and id in rings):
                 continue
-            status = "lost" if trace.status == "divided" and not forward else trace.status
+            given_up = {"divided": not forward, "missed": index == path[-1]}.get(trace.status)
+            status = "lost" if given_up else trace.status
             click = None if id in rings else _middle(last[id])
             parent = last[id].parent if id in last else step.parents[id]
             facts = status, round(trace.confidence, 3), click, clicker.key, parent

@@ -6,7 +6,6 @@ import json
 import mimetypes
 import secrets
 import socket
-import threading
 import typing
 from collections.abc import Callable
 from pathlib import Path
@@ -80,9 +79,7 @@ class _Api:
         return _json(self.session.status())
 
     def frame(self, request: Request) -> Response:
-        with self.editor.lock:
-            marks = list(self.editor.frame(request.path_params["index"]).marks.values())
-            revision = self.session.journal.revision
+        marks, revision = self.session.look(request.path_params["index"])
         return _json({"revision": revision, "marks": [mark.fields() for mark in marks]})
 
     def automatic(self, request: Request) -> Response:
@@ -147,8 +144,6 @@ def serve(session: Session, listener: socket.socket, announce: Callable[[str], N
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or replies wait 40 ms.
     options: dict[str, Any] = {"lifespan": "off", "ws": "none", "proxy_headers": False}
     config = uvicorn.Config(make_app(session, token), log_level="warning", **options)
-    if clicker := session.editor.clicker:
-        threading.Thread(target=clicker.warm).start()
     announce(f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/")
     with contextlib.suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])

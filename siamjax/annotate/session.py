@@ -1,5 +1,6 @@
 """One input and its workdir: the editor, the models, and the jobs that make and use them."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -19,10 +20,11 @@ from siamjax.annotate.opening import open_workdir
 from siamjax.api.loading import load, traces
 from siamjax.config import load_config
 from siamjax.errors import InputError
-from siamjax.io.annotations import write_annotations
+from siamjax.io.annotations import Mark, write_annotations
 from siamjax.tracing.tracer import Tracer
 
 EFFORTS = {"quick": 1 / 3, "normal": 1, "long": 3}  # Times the config's steps
+_LINGER = 0.25  # Seconds on a frame, after which it is likely to be clicked
 _ENDINGS = {"lost": "lost", "left": "left the image", "divided": "divided", "met": "met an outline"}
 
 Place = str | os.PathLike[str]
@@ -72,11 +74,13 @@ class Session:
         self.automatic = Automatic(cells, self.library) if cells else None
         self.job: Job | None = None
         self._starting = threading.Lock()
+        self._looking: object = None  # Changes with each `look`
 
     def __enter__(self) -> "Session":
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._looking = None
         if self.job:
             self.job.stop()
             self.job.wait()
@@ -95,6 +99,24 @@ class Session:
                 "tracer": editor.clicker and editor.clicker.name,
                 "cells": self.automatic and self.automatic.run.name,
             }
+
+    def look(self, frame: int) -> tuple[list[Mark], int]:
+        """A frame's marks, and their revision. If the user stays, the tracer gets ready for it."""
+        with self.editor.lock:
+            marks, revision = list(self.editor.frame(frame).marks.values()), self.journal.revision
+        self._looking = mine = object()
+
+        def prepare(clicker: Clicker) -> None:
+            steps = clicker.prepare(frame, marks)
+            with contextlib.suppress(
+                InputError, StopIteration
+            ):  # A click will tell of a bad frame.
+                while self._looking is mine:
+                    next(steps)
+
+        if self.editor.clicker:
+            threading.Timer(_LINGER, prepare, [self.editor.clicker]).start()
+        return marks, revision
 
     def require_automatic(self) -> Automatic:
         if not self.automatic:

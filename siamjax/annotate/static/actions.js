@@ -62,7 +62,7 @@ export async function jumpToFlag(direction) {
   let mark = flagged().find(({ id }) => direction * (id - from) > 0);
   const total = state.frames.length;
   for (let ahead = 1; !mark && ahead <= total; ahead++) {
-    const frame = (state.frame + direction * ahead + total) % total;
+    const frame = state.order[(here().rank + direction * ahead + total) % total];
     if (counts(frame).flags) {
       await goTo(frame);
       [mark] = flagged();

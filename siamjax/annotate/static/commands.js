@@ -2,10 +2,11 @@
 
 import { closeDraft, editSelected, jumpToFlag, redraw, step, stopDrawing } from "./actions.js";
 import { $, counts, here, isFilled, isRunning, selection, state, totals, update } from "./state.js";
-import { act, findObjects, goTo } from "./sync.js";
+import { act, findObjects, goTo, goToRank } from "./sync.js";
 import { fit, zoom } from "./view.js";
 
 const chosen = () => !state.automatic && selection();
+const rank = () => state.frames[state.wanted].rank;
 const needsTracer = () => !state.status.tracer && "Train a tracer first.";
 const needsSelection = () => !chosen() && "Select an outline first.";
 const needsRest = () => isRunning() && "Other work is running.";
@@ -23,6 +24,14 @@ function following(backward, one = false) {
       (here().movie.at(backward ? 0 : -1) === state.frame && `No frame comes ${backward ? "before" : "after"} this one.`) ||
       (!counts(state.frame).objects && "This frame has no outline to follow."),
   };
+}
+
+/** Go to the same time in another movie. */
+function changeMovie(by) {
+  const { movies } = state.project;
+  const { movie } = state.frames[state.wanted];
+  const other = movies[movies.indexOf(movie) + by];
+  if (other) goTo(other[movie.indexOf(state.wanted)] ?? other.at(-1));
 }
 
 function tool(name) {
@@ -74,10 +83,12 @@ export const GROUPS = {
     complete: { keys: ["K"], help: "Mark that every cell of this frame is outlined", run: () => act("complete", { frame: state.frame, complete: !counts(state.frame).complete }), pressed: () => counts(state.frame).complete },
   },
   Movie: {
-    previous: { keys: ["←"], help: "Previous frame", run: () => goTo(state.wanted - 1), unless: () => state.wanted === 0 && "This is the first frame.", repeats: true },
-    next: { keys: ["→"], help: "Next frame", run: () => goTo(state.wanted + 1), unless: () => state.wanted === state.frames.length - 1 && "This is the last frame.", repeats: true },
-    first: { keys: ["Home"], help: "First frame", run: () => goTo(0) },
-    last: { keys: ["End"], help: "Last frame", run: () => goTo(Infinity) },
+    previous: { keys: ["←"], help: "Previous frame", run: () => goToRank(rank() - 1), unless: () => rank() === 0 && "This is the first frame.", repeats: true },
+    next: { keys: ["→"], help: "Next frame", run: () => goToRank(rank() + 1), unless: () => rank() === state.frames.length - 1 && "This is the last frame.", repeats: true },
+    previousMovie: { keys: ["↑"], help: "Previous movie, plane or position", run: () => changeMovie(-1), repeats: true },
+    nextMovie: { keys: ["↓"], help: "Next movie, plane or position", run: () => changeMovie(1), repeats: true },
+    first: { keys: ["Home"], help: "First frame", run: () => goToRank(0) },
+    last: { keys: ["End"], help: "Last frame", run: () => goToRank(Infinity) },
     follow: { keys: ["F"], help: "Follow all cells of this frame forward", ...following(false) },
     followBack: { keys: ["B"], help: "Follow them backward", ...following(true) },
     followOne: { keys: ["Shift+F"], help: "Follow the selected cell forward", ...following(false, true) },

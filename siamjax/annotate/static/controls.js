@@ -3,7 +3,7 @@
 import { COMMANDS, GROUPS } from "./commands.js";
 import { $, on, say, state } from "./state.js";
 
-const NAMES = { ArrowLeft: "←", ArrowRight: "→", Escape: "Esc", Delete: "Del" };
+const NAMES = { ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓", Escape: "Esc", Delete: "Del" };
 const MAC = /Mac/.test(navigator.userAgent);
 
 const shown = (key) => (MAC ? key.replace("Ctrl+", "⌘") : key);

@@ -20,9 +20,11 @@ const frames = project.images.flatMap((image) => {
   return Array.from({ length: count }, (_, index) => ({ image, index, height, width }));
 });
 for (const movie of project.movies) for (const index of movie) frames[index].movie = movie;
+const order = project.movies.flat();
+order.forEach((index, rank) => (frames[index].rank = rank));
 const last = Number(location.hash.slice(1));
 const frame = frames[last] ? last : 0;
-Object.assign(state, { project, status, frames, frame, tool: status.tracer ? "click" : "draw" });
+Object.assign(state, { project, status, frames, order, frame, tool: status.tracer ? "click" : "draw" });
 $("title").textContent = $("title").title = project.title;
 document.title = `${project.title} · siamjax`;
 

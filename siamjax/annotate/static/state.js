@@ -2,7 +2,8 @@
 
 export const state = {
   project: null,
-  frames: [], // For each frame its image, its index there, and its movie
+  frames: [], // For each frame its image, its index there, its movie, and its rank in `order`
+  order: [], // The frames, movie after movie
   frame: 0, // The one on screen
   wanted: 0, // The one that is on its way
   marks: new Map(), // This frame's, by id

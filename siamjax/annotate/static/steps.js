@@ -20,10 +20,9 @@ function showJob(box) {
   const [bar, stop, text] = box.children;
   const known = job.state === "running" && job.share !== null;
   bar.hidden = stop.hidden = job.state !== "running";
-  if (known) bar.value = job.share;
-  else bar.removeAttribute("value");
+  bar.value = job.share ?? 0;
   const progress = job.share < 1 ? `${Math.round(100 * job.share)}%${timeLeft(job.left)}` : "finishing";
-  text.textContent = known ? `${job.message}: ${progress}` : job.message;
+  text.textContent = known ? `${job.message}: ${progress}` : job.message + (bar.hidden ? "" : "…");
   box.classList.toggle("failed", job.state === "failed");
 }
 
@@ -41,7 +40,7 @@ function showSteps() {
     : "Drag around five to ten cells, of every kind that you want to find.";
   $("tracer-note").textContent = tracer ? `Clicks use ${tracer}.` : "It learns to outline a cell from one click.";
   $("click-note").textContent = `This frame: ${some(own.objects, "outline")}, ${some(own.flags, "flag")}.${state.frames.length > 1 ? `\nOther frames: ${some(total.flags - own.flags, "flag")}.` : ""}`;
-  $("follow-note").textContent = isMovie ? "Each cell keeps its id and colour." : state.frames.length > 1 ? "If these files are a movie, start again with --sequence." : "This image is no part of a movie.";
+  $("follow-note").textContent = isMovie ? "Each cell keeps its id and colour." : state.frames.length > 1 ? "If these files are a movie, start again with the option --sequence." : "This image is no part of a movie.";
   $("cells-note").textContent = cellsNote(total);
   button("trainTracer").firstChild.data = tracer ? "Train again" : "Train tracer";
   button("trainCells").firstChild.data = cells ? "Train again" : "Train model";

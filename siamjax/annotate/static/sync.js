@@ -78,10 +78,12 @@ let arriving = null;
 
 /** Show a frame once its pixels and outlines are here. Of many wishes in a row, the last counts. */
 export function goTo(frame) {
-  update({ wanted: Math.max(0, Math.min(frame, state.frames.length - 1)) });
+  update({ wanted: frame });
   arriving ??= arrive().finally(() => (arriving = null));
   return arriving;
 }
+
+export const goToRank = (rank) => goTo(state.order[Math.max(0, Math.min(rank, state.order.length - 1))]);
 
 async function arrive() {
   try {
@@ -94,8 +96,8 @@ async function arrive() {
         update({ frame, selected, replacing: null, draft: [], found: null, ...(await fetchMarks(frame)) });
         if (was.width !== now.width || was.height !== now.height) fit();
       });
-      const ahead = frame + (frame < from ? -1 : 1);
-      if (state.wanted === frame && state.frames[ahead]) preload(ahead).catch(() => {});
+      const ahead = state.order[state.frames[frame].rank + (frame < from ? -1 : 1)];
+      if (state.wanted === frame && ahead !== undefined) preload(ahead).catch(() => {});
     }
     history.replaceState(null, "", `#${state.frame}`);
     findObjects();

@@ -2,7 +2,7 @@
 
 import { WARN } from "./outlines.js";
 import { $, counts, here, on, oncePerPaint, state } from "./state.js";
-import { goTo } from "./sync.js";
+import { goToRank } from "./sync.js";
 import { blank } from "./view.js";
 
 const redraw = oncePerPaint(() => {
@@ -12,7 +12,7 @@ const redraw = oncePerPaint(() => {
   const gap = pitch > 6 ? 2 : 0;
   const bar = (frame, colour, top, thickness) => {
     pen.fillStyle = colour;
-    pen.fillRect(frame * pitch + gap / 2, top, Math.max(pitch - gap, 1.5), thickness);
+    pen.fillRect(state.frames[frame].rank * pitch + gap / 2, top, Math.max(pitch - gap, 1.5), thickness);
   };
   pen.fillStyle = "#2a3039";
   if (gap) state.frames.forEach((_, frame) => bar(frame, "#2a3039", 9, 16));
@@ -24,7 +24,7 @@ const redraw = oncePerPaint(() => {
   }
   Object.assign(pen, { strokeStyle: "#fff", lineWidth: 2 });
   const across = Math.max(pitch - 2, 3);
-  pen.strokeRect(Math.min(state.wanted * pitch + 1, width - across - 1), 8, across, 18);
+  pen.strokeRect(Math.min(state.frames[state.wanted].rank * pitch + 1, width - across - 1), 8, across, 18);
 });
 
 /** A frame's place along each of its file's axes, where it has several. */
@@ -38,7 +38,7 @@ function place({ image, index }) {
 }
 
 function show() {
-  $("frame").value = state.wanted;
+  $("frame").value = state.frames[state.wanted].rank;
   $("frame-number").textContent = state.frames.length > 1 ? `Frame ${state.frame} / ${state.frames.length - 1}` : "One frame";
   $("frame-name").textContent = $("frame-name").title = place(here()) + here().image.name;
   redraw();
@@ -47,12 +47,12 @@ function show() {
 function scrub(event) {
   if (event.type === "pointerdown") $("track").setPointerCapture(event.pointerId);
   const { left, width } = $("track").getBoundingClientRect();
-  if (event.buttons) goTo(Math.floor(((event.clientX - left) / width) * state.frames.length));
+  if (event.buttons) goToRank(Math.floor(((event.clientX - left) / width) * state.frames.length));
 }
 
 export function startTimeline() {
   $("frame").max = state.frames.length - 1;
-  $("frame").addEventListener("input", () => goTo(Number($("frame").value)));
+  $("frame").addEventListener("input", () => goToRank(Number($("frame").value)));
   $("track").title = "Dark green: has outlines. Bright green: complete. Yellow: has flags.";
   $("track").addEventListener("pointerdown", scrub);
   $("track").addEventListener("pointermove", (event) => $("track").hasPointerCapture(event.pointerId) && scrub(event));
