@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from scipy import ndimage
-from skimage import measure
+from skimage import measure, morphology, segmentation
 
 
 def outline_of(mask: np.ndarray) -> np.ndarray:
@@ -33,6 +33,22 @@ def fill(outline: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     mask = np.zeros(np.ptp(outline, axis=0) + 1, bool)
     mask[tuple((outline - corner).T)] = True
     return corner, ndimage.binary_fill_holes(mask)
+
+
+def cut_at_neck(mask: np.ndarray, points: np.ndarray, narrowing: float = 0.15) -> np.ndarray:
+    """The side of the second of two points, if a neck of the mask parts them; else nothing.
+
+    Each side must be wider than the neck by `narrowing` of the mask's greatest width, and hold a
+    fifth of it.
+    """
+    depth = ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
+    # Each peak is flattened by that much, so those with a lesser dip between them become one.
+    flat = morphology.reconstruction(depth - narrowing * depth.max(), depth)
+    peaks = measure.label(morphology.local_maxima(flat) & mask)
+    basins, places = segmentation.watershed(-depth, peaks, mask=mask), np.argwhere(mask)
+    first, second = (basins[tuple(places[np.hypot(*(places - p).T).argmin()])] for p in points)
+    side = segmentation.watershed(-depth, (peaks == first) + 2 * (peaks == second), mask=mask) == 2
+    return np.asarray(side & (0.2 < side.sum() / mask.sum() < 0.8))
 
 
 def tangled_share(outline: np.ndarray) -> float:

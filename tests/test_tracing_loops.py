@@ -168,3 +168,18 @@ def test_the_stronger_claim_gets_an_overlap_and_the_loser_is_flagged():
     traces = resolve(options, np.zeros((2, 2)), labels, min_confidence=0.8)
     assert labels[0].tolist() == [1] * 7 + [2] * 10 + [0] * 3
     assert [(trace.status, trace.area) for trace in traces] == [("uncertain", 70), ("ok", 100)]
+
+
+def test_two_clicks_on_either_side_of_a_neck_get_a_part_each():
+    rows, cols = np.indices((24, 44))
+    left, right = (np.hypot(rows - 12, cols - x) < 11 for x in (12, 31))
+    both = Candidate(np.zeros((1, 2), int), "", 0.95, np.zeros(2, int), 1.0 * (left | right))
+    for clicks, parts in (
+        ([(12, 42), (2, 10)], (right, left)),
+        ([(2, 10), (22, 10)], [left | right]),
+    ):
+        labels = np.zeros(rows.shape, int)
+        traces = resolve([[both], [both]], np.array(clicks), labels, min_confidence=0.8)
+        assert [t.status for t in traces if t.label] == ["uncertain"] * len(parts)
+        for label, part in enumerate(parts, start=1):
+            assert ((labels == label) != part).sum() < 20

@@ -8,6 +8,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
+from siamjax.geometry import cut_at_neck, outline_of
+
 # A second click on a cell counts as this likely, against a click meant for the neighbour.
 _DOUBLE_CLICK = 0.02
 _LONGEST_CHAIN = 4
@@ -116,6 +118,17 @@ def _sureness(cell: int, holders: dict[int, dict[int, float]]) -> float:
     return 1 / (1 + chains([cell]))
 
 
+def _halves(cell: Candidate, clicks: np.ndarray) -> list[Candidate]:
+    """A cell's part at each of two clicks, if it has a neck between them."""
+    mask = cell.claim > 0
+    second = cut_at_neck(mask, clicks - cell.corner)
+    return [
+        dataclasses.replace(cell, outline=outline_of(part) + cell.corner, claim=cell.claim * part)
+        for part in (mask & ~second, second)
+        if second.any()
+    ]
+
+
 def resolve(
     options: Sequence[Sequence[Candidate]],
     clicks: np.ndarray,
@@ -134,30 +147,38 @@ def resolve(
         for found in options
     ]
     chosen = _assign(odds, len(cells))
-
-    strongest = np.zeros(shape, np.float32)
-    for click, cell in enumerate(chosen):
-        if cell < len(cells):
-            box, claim = cells[cell].box, cells[cell].claim
-            labels[box][claim > strongest[box]] = click + 1
-            strongest[box] = np.maximum(strongest[box], claim)
+    holders = dict(zip(chosen, odds, strict=True))
+    held = {click: cells[cell] for click, cell in enumerate(chosen) if cell < len(cells)}
+    holder = {chosen[click]: click for click in held}
+    sides = {click: _sureness(chosen[click], holders) for click in held}
 
     # Two clicks far apart on one cell may well mean two cells that were seen as one.
-    places, contested = dict(zip(chosen, clicks, strict=True)), set()
-    for click, own, (first, *_) in zip(clicks, chosen, options, strict=True):
-        if own >= len(cells) and (cell := cell_of.get(first, -1)) in places:
-            apart = np.hypot(*(click - places[cell])) > min(first.claim.shape) / 4
-            contested |= {cell} if apart else set()
+    contested = set()
+    for click, (first, *_) in enumerate(options):
+        other = None if click in held else holder.get(cell_of.get(first, -1))
+        if (
+            other is None
+            or np.hypot(*(clicks[click] - clicks[other])) <= min(first.claim.shape) / 4
+        ):
+            continue
+        contested |= {click, other}
+        if halves := _halves(held[other], clicks[[other, click]]):
+            held[other], held[click] = halves
 
-    traces, holders = [], dict(zip(chosen, odds, strict=True))
-    for click, cell in enumerate(chosen):
-        if cell >= len(cells):
-            first = options[click][0]
+    strongest = np.zeros(shape, np.float32)
+    for click, found in sorted(held.items()):
+        box, claim = found.box, found.claim
+        labels[box][claim > strongest[box]] = click + 1
+        strongest[box] = np.maximum(strongest[box], claim)
+
+    traces = []
+    for click, (first, *_) in enumerate(options):
+        if click not in held:
             traces.append(Trace(first.fault or "duplicate", 0.0, 0, 0, first.outline[:, ::-1]))
             continue
-        found = cells[cell]
+        found = held[click]
         area = np.count_nonzero(labels[found.box] == click + 1)
-        side = _sureness(cell, holders) * (0.5 if cell in contested else 1)
+        side = sides.get(click, 1) * (0.5 if click in contested else 1)
         confidence = float(found.confidence * side * area / np.count_nonzero(found.claim))
         status = "ok" if confidence >= min_confidence else "uncertain"
         traces.append(Trace(status, confidence, click + 1, int(area), found.outline[:, ::-1]))
