@@ -57,7 +57,8 @@ class Clicker:
 
     def prepare(self, index: int, marks: list[Mark]) -> Iterator[None]:
         """In short steps, work out what the next click on a frame with these marks may need."""
-        yield self.warm()
+        self.warm()
+        yield
         self._scaled(index)
         clicked = sorted(filter(_clicked, marks), key=lambda mark: -mark.id)  # The latest first
         for start in range(0, len(clicked), _STEP):

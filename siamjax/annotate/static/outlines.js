@@ -68,14 +68,15 @@ function draw() {
     }
   });
   Object.assign(pen, { font: `600 11px ${getComputedStyle(document.body).fontFamily}`, textAlign: "center", textBaseline: "middle" });
-  for (const mark of state.automatic ? [] : marks) {
+  const own = state.automatic ? [] : marks;
+  for (const mark of few ? own.filter(isFilled) : []) {
     const [left, top, right, bottom] = boxOf(mark);
-    if (!isFilled(mark)) drawPin(pen, mark);
-    else if (few && (right - left) * view.scale > 36) {
+    if ((right - left) * view.scale > 36) {
       const text = mark.status === "ok" ? mark.id : `${mark.id} ?`;
       label(pen, text, ...toScreen((left + right) / 2, (top + bottom) / 2), mark.status === "ok" ? "#fff" : WARN);
     }
   }
+  for (const mark of own) if (!isFilled(mark)) drawPin(pen, mark);
   drawn = { ...view, count: marks.length };
   $("outlines").style.transform = "";
 }

@@ -51,6 +51,7 @@ function scrub(event) {
 }
 
 export function startTimeline() {
+  $("track").style.visibility = state.frames.length > 1 ? "" : "hidden";
   $("frame").max = state.frames.length - 1;
   $("frame").addEventListener("input", () => goToRank(Number($("frame").value)));
   $("track").title = "Dark green: has outlines. Bright green: complete. Yellow: has flags.";
