@@ -72,6 +72,15 @@ def test_a_cell_neither_jumps_to_an_unclicked_neighbour_nor_takes_it_for_a_daugh
     assert min(jaccard(a == 1, b == 7) for a, b in zip(labels, IDS, strict=True)) > 0.75
 
 
+@pytest.mark.parametrize("clicked", [1, 2])
+def test_a_cell_that_dies_does_not_take_over_its_neighbour(tracer, clicked):
+    paths = np.array([[(35, 48, 30 * (t < 2)), (63 - t, 48 + t, 30)] for t in range(6)])
+    movie, ids = moving_cells(paths, size=96)
+    labels, tracks = tracer.follow(movie, [(35, 48, 0), (63, 48, 0)][:clicked])
+    assert (tracks[0].fate, tracks[0].last) == ("lost", 1)
+    assert clicked == 1 or jaccard(labels[-1] == 2, ids[-1] == 2) > 0.8
+
+
 def test_a_blank_frame_is_bridged_and_later_clicks_join(tracer):
     movie = MOVIE[:5].copy()
     movie[2] = 0

@@ -22,7 +22,7 @@ ENDINGS = ("lost", "left", "divided")
 _PATIENCE = 2  # A cell may be missed in this many frames in a row.
 _LEAST_SHARED = 0.3  # Of the smaller of a cell's expected and found masks
 _STEADY = 0.5  # A lower Jaccard index between those two lowers the confidence.
-_ALIKE = 0.6  # Below this correlation with its last picture, a cell may be gone.
+_ALIKE = 0.6  # Below this likeness to its last picture, a cell may be gone.
 # The least that a cell keeps of its area, and if neighbours take most of what it claims
 _SPECK, _SQUEEZED = 0.1, 0.3
 _DAUGHTER = (0.2, 0.75)  # A daughter's area, as a share of her mother's
@@ -110,9 +110,9 @@ class Follower:
             raise InputError(
                 f"A frame of shape {frame.shape} cannot follow one of {self._frame.shape}."
             )
-        self._frame = scale_frame(frame, self._tracer.percentiles)
+        before, self._frame = self._frame, scale_frame(frame, self._tracer.percentiles)
         labels = np.zeros(frame.shape[:2], np.uint32)
-        moves = {id: track.look.find(self._frame) for id, track in self._tracks.items()}
+        moves = {id: track.look.find(self._frame, before) for id, track in self._tracks.items()}
         expected = {id: patch for id, (patch, _) in moves.items()}
         found = self._seek(expected)
         self._drop_phantoms(found, {id: likeness for id, (_, likeness) in moves.items()})

@@ -73,15 +73,27 @@ class Look(NamedTuple):
         binning = max(round(radius / _DETAIL), 1)
         return cls(patch, _around(patch, frame, 2, binning), binning, radius)
 
-    def find(self, frame: np.ndarray) -> tuple[Patch, float]:
-        """The mask, moved to where `frame` is most like the picture, and their correlation."""
+    def find(self, frame: np.ndarray, before: np.ndarray) -> tuple[Patch, float]:
+        """The mask, moved to where `frame` is most like the picture, and how like.
+
+        It stays if what lies there is a neighbour, which came from elsewhere in the frame `before`.
+        """
+        moved, likeness = self._match(frame)
+        if moved.shared(self.patch) < moved.area / 2:
+            origin, better = Look.of(moved, frame)._match(before)
+            if better > likeness and origin.shared(self.patch) < origin.area / 2:
+                return self.patch, 0.0
+        return moved, likeness
+
+    def _match(self, frame: np.ndarray) -> tuple[Patch, float]:
+        """The likeness is the correlation, less a cost for the distance."""
         reach = int(_SEARCH * self.radius / self.binning) + 1
         field = _around(self.patch, frame, 2 + reach, self.binning)
         likeness = match_template(field, self.picture)[..., 0]
         moves = (np.indices(likeness.shape).reshape(2, -1).T - reach) * self.binning
-        best = (likeness.ravel() - _INERTIA * np.hypot(*moves.T) / self.radius).argmax()
-        moved = self.patch._replace(corner=self.patch.corner + moves[best])
-        return moved, float(likeness.flat[best])
+        likeness = likeness.ravel() - _INERTIA * np.hypot(*moves.T) / self.radius
+        moved = self.patch._replace(corner=self.patch.corner + moves[likeness.argmax()])
+        return moved, float(likeness.max())
 
 
 def _around(patch: Patch, frame: np.ndarray, margin: int, binning: int) -> np.ndarray:
