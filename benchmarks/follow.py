@@ -89,7 +89,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("root", type=Path, help="a set with the sequences 01 and 02")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--starts", type=int, default=1, help="sets of random clicks")
+    parser.add_argument("--starts", type=int, default=3, help="sets of random clicks")
     args, flags = parser.parse_known_args()
     for known, unknown in (("01", "02"), ("02", "01")):
         run, results = args.out / f"tracer-{known}", []

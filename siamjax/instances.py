@@ -106,8 +106,8 @@ def build_instances(
             region, reach = map(middles, _doubted(marked, typical))
             usable, sure = inside | ~region, sure & ~reach
         if inside.any() and not sure.all():
-            usable &= sure | plain_background(frames[index], ids[index], typical / binning)
-        return np.asarray(usable, np.float32)
+            sure |= plain_background(frames[index], ids[index], typical / binning)
+        return np.asarray(usable & sure, np.float32)
 
     count = len(source)
     frames = OnDemand(

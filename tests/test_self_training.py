@@ -49,6 +49,9 @@ def test_only_complete_frames_teach_all_else_as_background(tmp_path):
     some = IDS[1] * (IDS[1] % 2)
     data = taught(tmp_path, {0: (marks(IDS[0]), True), 1: (marks(some), False)})
     assert data.train == (0, 1)
+    assert (
+        siamjax.inspect(tmp_path / "movie.tif", tmp_path / "work")["labels"]["labelled_frames"] == 2
+    )
     np.testing.assert_array_equal(data.labels[1] > 0, some > 0)
     assert data.weights[0].all()
     assert data.weights[1][some > 0].all()

@@ -13,6 +13,7 @@ from roifile import ROI_TYPE
 from siamjax.errors import InputError
 from siamjax.io import layouts
 from siamjax.io.click_table import read_table
+from siamjax.io.marked import Marked
 from siamjax.io.pairs import brings_labels, read_pairs
 from siamjax.io.read import as_map, list_images, open_image, read_stack
 from siamjax.io.roi_shapes import is_area
@@ -99,7 +100,7 @@ def inspect(
         pairs = read_pairs(path, labels, axes=axes, channel=channel)
         stacks, masks = [image for image, _ in pairs], [mask for _, mask in pairs if mask]
         paired = _content(masks) | {
-            "labelled_frames": sum(map(len, masks)),
+            "labelled_frames": sum(len(m.marked if isinstance(m, Marked) else m) for m in masks),
             "pairs": {image.name: mask.name for image, mask in pairs if mask},
             "unlabelled": [image.name for image, mask in pairs if not mask],
         }

@@ -49,7 +49,8 @@ def _annotations(config: ConfigDict, labels: Source | Annotations | None) -> Ann
     if not (isinstance(labels, str | os.PathLike) and labels and record_of(Path(labels))):
         return None
     found, data = read_annotations(Path(labels)), config.data
-    data.labels, data.images = str(Path(labels).resolve()), data.images or str(found.input)
+    data.labels = str(Path(labels).resolve())
+    data.images = data.images or (found.header.input and str(found.input))
     data.axes, data.sequence = (
         data.axes or found.header.axes,
         data.sequence or found.header.sequence,
