@@ -57,7 +57,10 @@ class Tab:
         self.page.on("pageerror", lambda error: self.errors.append(error.stack))
         self.page.on("request", lambda request: self.requests.append(request.url))
         self.page.goto(address)
-        self.page.wait_for_url("**/#*")
+        self.loaded()
+
+    def loaded(self) -> None:
+        self.page.wait_for_selector("#stage[aria-busy=false]", timeout=120_000)
 
     def on_screen(self, points: object) -> list[list[float]]:
         return self.page.evaluate(_TO_SCREEN, [[float(x) + 0.5, float(y) + 0.5] for x, y in points])

@@ -145,7 +145,16 @@ def test_page_command_and_python_agree_and_tabs_lose_nothing(browser, tracer, tr
             (tab, other)[number % 2].click(cell.centre[::-1])
         tab.shows("#click-note", "12 outlines")
         tab.page.reload()
+        tab.loaded()
         tab.shows("#click-note", "12 outlines")
+
+        tab.click(CELLS[0].centre[::-1] + 3)  # It selects, but with Shift it is a click.
+        expect(tab.page.locator("#selection-name")).to_have_text("Cell 1")
+        tab.page.keyboard.down("Shift")
+        tab.click(CELLS[1].centre[::-1] + 3)
+        tab.page.keyboard.up("Shift")
+        tab.shows("#selection-name", "Cell 13")
+        tab.press("Control+z")
 
         before = pixel(other, "picture", (5, 5))
         other.press("l")

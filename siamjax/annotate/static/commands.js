@@ -67,6 +67,7 @@ export const GROUPS = {
   Outline: {
     clickTool: { keys: ["C"], help: "Click tool: one click outlines a cell", ...tool("click"), unless: needsTracer },
     drawTool: { keys: ["D"], help: "Draw tool: drag around a cell, or click corners", ...tool("draw") },
+    inside: { gesture: "Shift+click", help: "Click inside an outline that holds two cells" },
     close: { keys: ["Enter"], help: "Close the outline being drawn", run: closeDraft, unless: needsDraft },
     dropPoint: { keys: ["Backspace"], help: "Take back its last corner", run: dropPoint, unless: needsDraft, repeats: true },
     escape: { keys: ["Esc"], help: "Cancel drawing, or deselect", run: escape },

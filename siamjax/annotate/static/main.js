@@ -45,8 +45,9 @@ startTimeline();
 startPicture();
 startOutlines();
 startCursor();
-startPointer();
 startView();
 startContrast();
 await goTo(frame);
+startPointer(); // Only now, so that no click misses an outline that was still on its way
+$("stage").ariaBusy = false;
 watch();

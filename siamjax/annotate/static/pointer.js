@@ -47,12 +47,12 @@ function move(event) {
 
 const closes = (at) => state.draft.length > 2 && apart(at, toScreen(...state.draft[0])) <= CLOSING;
 
-function tap(at, time) {
+function tap(at, { timeStamp: time, shiftKey }) {
   const again = time - lastTap.time < DOUBLE && apart(at, lastTap.at) < SLIP;
   lastTap = { at, time };
   if (again) return state.draft.length > 2 && closeDraft();
   const point = toImage(...at);
-  const mark = !state.draft.length && state.replacing === null && markAt(...point);
+  const mark = !shiftKey && !state.draft.length && state.replacing === null && markAt(...point);
   if (mark) update({ selected: mark.id });
   else if (state.tool === "click") clickCell(point);
   else if (closes(at)) closeDraft();
@@ -68,7 +68,7 @@ function up(event) {
   cursor.grabbing = false;
   drawCursor();
   if (event.type === "pointercancel") return;
-  if (plain && !moved) tap(start, event.timeStamp);
+  if (plain && !moved) tap(start, event);
   else if (draws && (freehand || closes(place(event)))) closeDraft();
 }
 
