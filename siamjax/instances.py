@@ -5,16 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
+from skimage import draw
 
 from siamjax.cells import cell_ids, labelled_frames
 from siamjax.collection import Collection, fingerprint, split_frames
 from siamjax.dataset import OBJECT_CLASSES, Dataset, Meaning
+from siamjax.io.annotations import Frame
 from siamjax.objects import depths
 from siamjax.scaling import bin_frame, scale_frame
 from siamjax.streams import OnDemand
 
 _MOST_BINNING = 16
 _FEWEST_FOR_MARGIN = 10  # Objects
+_REACH = 1.25  # In diameters, how far a cell may extend beyond its flagged trace
 _BINS = 24  # Of each feature that tells the background from unlabelled objects
 
 
@@ -23,13 +26,8 @@ class Census(NamedTuple):
     margin: float  # No labelled object lies wholly this near to its frame's edge; 0 if unsure.
 
 
-def plain_background(frame: np.ndarray, ids: np.ndarray, diameter: float) -> np.ndarray:
-    """Where a scaled frame in which only some objects are labelled surely has none.
-
-    A look, by brightness and by texture, that is common outside the labelled objects and rare
-    inside them is the background's; an unlabelled object looks like the labelled ones. A thin
-    ring around each labelled object counts too, or nothing would teach where objects end.
-    """
+def _looks_plain(frame: np.ndarray, ids: np.ndarray, diameter: float) -> np.ndarray:
+    """Where brightness and texture are common outside the labelled objects, and rare inside."""
     sigma, looks = max(diameter / 16, 1), np.zeros(ids.shape, int)
     smooth = ndimage.gaussian_filter(frame, (sigma, sigma, 0))
     rough = ndimage.gaussian_filter(((frame - smooth) ** 2).sum(axis=-1), 2 * sigma)
@@ -44,10 +42,28 @@ def plain_background(frame: np.ndarray, ids: np.ndarray, diameter: float) -> np.
         / max(part.size, 1)
         for part in (looks[inside], looks[~inside])
     )
-    plain = ((within < 0.15 * outside) & (outside > 0.01 * outside.max())).ravel()[looks]
+    return np.asarray((within < 0.15 * outside) & (outside > 0.01 * outside.max())).ravel()[looks]
+
+
+def plain_background(frame: np.ndarray, ids: np.ndarray, diameter: float) -> np.ndarray:
+    """Where a scaled frame in which only some objects are labelled surely has none.
+
+    An unlabelled object looks like the labelled ones, so other looks are the background's. A thin
+    ring around each labelled object counts too, or nothing would teach where objects end.
+    """
+    plain = _looks_plain(frame, ids, diameter)
     # The edges of unlabelled objects, and flat places within them, look plain too.
     near = ndimage.uniform_filter(plain.astype(np.float32), max(int(diameter / 3), 3)) > 0.97
-    return np.asarray((plain & near) | ndimage.binary_dilation(inside, iterations=2))
+    return np.asarray((plain & near) | ndimage.binary_dilation(ids > 0, iterations=2))
+
+
+def _doubted(marked: Frame, diameter: float) -> tuple[np.ndarray, np.ndarray]:
+    """Where a frame's flagged traces and their clicks lie, and how far their cells may reach."""
+    region = marked.doubtful()
+    for mark in marked.marks.values():
+        if mark.flagged and mark.click:
+            region[draw.disk(mark.click[::-1], max(diameter / 4, 2), shape=region.shape)] = True
+    return region, ndimage.maximum_filter(region, 2 * int(_REACH * diameter) + 1)
 
 
 def build_instances(
@@ -63,7 +79,8 @@ def build_instances(
 ) -> tuple[Dataset, Census]:
     """Prepare frames, binned until their objects are about `diameter` across, and their ids.
 
-    A frame without objects counts as unlabelled.
+    A frame without objects counts as unlabelled, unless it is marked complete. Annotated frames
+    that are not so marked are `partial`, and so are the surroundings of flagged traces.
     """
     counted, shallowest = {}, np.inf
     for index, found in labelled_frames(source, ignore_label):
@@ -71,6 +88,9 @@ def build_instances(
         shallowest = min(shallowest, np.nanmin(depths(found)))
     train, validation = split_frames(list(counted), len(source), val_frames, val_stride)
     areas = np.concatenate([counted[index][counted[index] > 0] for index in train])
+    complete = {index for index, marked in source.marked.items() if marked.complete}
+    empty = [index for index in complete - set(counted) if not source.marked[index].marks]
+    train, labelled = tuple(sorted([*train, *empty])), sorted([*counted, *empty])
     typical = float(2 * np.sqrt(np.median(areas) / np.pi))
     binning = int(np.clip(round(typical / diameter), 1, _MOST_BINNING))
 
@@ -79,10 +99,15 @@ def build_instances(
         return array[np.ix_(*map(np.minimum, lines, np.subtract(array.shape, 1)))]
 
     def known(index: int) -> np.ndarray:
-        usable = middles(source.masks[index]) != ignore_label
-        if partial and ids[index].any():
-            usable &= plain_background(frames[index], ids[index], typical / binning)
-        return np.asarray(usable, np.float32)
+        marked, inside = source.marked.get(index), ids[index] > 0
+        usable = np.ones_like(inside) if marked else middles(source.masks[index]) != ignore_label
+        sure = np.full_like(inside, not partial and (not marked or marked.complete))
+        if marked and any(mark.flagged for mark in marked.marks.values()):
+            region, reach = map(middles, _doubted(marked, typical))
+            usable, sure = inside | ~region, sure & ~reach
+        if inside.any() and not sure.all():
+            sure |= plain_background(frames[index], ids[index], typical / binning)
+        return np.asarray(usable & sure, np.float32)
 
     count = len(source)
     frames = OnDemand(
@@ -91,30 +116,50 @@ def build_instances(
     ids = OnDemand(count, lambda n: middles(cell_ids(source, n, ignore_label)))
     paired = any(previous[index] != index for index in train)
     meaning = Meaning(source.channels, OBJECT_CLASSES, None, paired, typical, binning)
-    used = sorted({*counted, *(previous[index] for index in counted)})
+    used = sorted({*labelled, *(previous[index] for index in labelled)})
+    doubts = [
+        (index in complete, [(m.rings, m.click) for _, m in sorted(own.marks.items()) if m.flagged])
+        for index, own in source.marked.items()
+        if index in labelled
+    ]
     identity = fingerprint(
-        (used, [previous[index] for index in counted]),
+        (used, [previous[index] for index in labelled], *doubts),
         (source.pixels[index] for index in used),
-        (source.masks[index] for index in counted),
+        (source.masks[index] for index in labelled),
     )
     weights = OnDemand(count, known)
     dataset = Dataset(source, frames, ids, weights, previous, train, validation, meaning, identity)
     margin = min(shallowest - 1, 0.75 * typical)
+    partial = partial or bool(source.marked and not complete)
     enough = len(areas) >= _FEWEST_FOR_MARGIN and margin > 0.2 * typical and not partial
     return dataset, Census(areas, float(margin * enough))
+
+
+def _debris(frame: np.ndarray, ids: np.ndarray, diameter: float, depth: float) -> np.ndarray:
+    """The unlabelled structures that reach well over `depth` into a frame."""
+    slack = max(int(diameter / 8), 2)
+    free = ~ndimage.maximum_filter(ids > 0, 2 * slack + 1)
+    busy = ndimage.binary_opening(free & ~_looks_plain(frame, ids, diameter), iterations=slack)
+    parts, _ = ndimage.label(busy)
+    deep = np.append(False, depths(parts) > depth + 2 * slack)  # They come with a halo.
+    return np.asarray(deep[parts])
 
 
 def without_margin(dataset: Dataset, margin: float) -> Dataset:
     """The data with its unlabelled pixels near the frames' edges unknown.
 
     People often leave out the objects that an edge cuts. Taught as background they would be
-    learnt by heart, and tuning could not see that they were left out.
+    learnt by heart, and tuning could not see that they were left out. Debris that reaches further
+    in is not among them, and no margin would drop it, so all of it stays background.
     """
 
     def known(index: int) -> np.ndarray:
-        ids = dataset.labels[index]
-        depth = int(min(margin / dataset.meaning.binning, min(ids.shape) / 8))
+        ids, meaning = dataset.labels[index], dataset.meaning
+        depth = int(min(margin / meaning.binning, min(ids.shape) / 8))
         used = ndimage.binary_dilation(ids > 0, iterations=4)
+        if ids.any():
+            assert meaning.diameter
+            used |= _debris(dataset.frames[index], ids, meaning.diameter / meaning.binning, depth)
         used[depth : len(ids) - depth, depth : ids.shape[1] - depth] = True
         return np.asarray(dataset.weights[index] * used)
 

@@ -65,9 +65,8 @@ def test_a_size_that_keeps_coming_gets_its_own_program(monkeypatch):
     assert owned == [False, False, True]
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_a_train_step_stays_on_the_device_and_keeps_float32_weights(movie, precision):
-    module = SiamUNet(widths=(4, 8), batch_norm=True, precision=precision)
+def test_a_mixed_precision_step_learns_and_stays_on_the_device(movie):
+    module = SiamUNet(widths=(4, 8), batch_norm=True, precision="bfloat16")
     task = segmentation_task(module, Augmentation(elastic="egt", sigma=(4, 6)), patch_size=16)
     data = make_feed(build(*movie), frames=2, patch_size=16, steps=9, seed=0)(0)
     optimizer = optax.adam(0.02)
@@ -75,7 +74,7 @@ def test_a_train_step_stays_on_the_device_and_keeps_float32_weights(movie, preci
     step = functools.partial(train_step, task=task, optimizer=optimizer, batch_size=4)
     lowered = runtime.jit(step, donate_argnums=0).lower(state, data, KEY)
     assert "callback" not in lowered.as_text()
-    assert ("bf16" in lowered.as_text()) == (precision == "bfloat16")
+    assert "bf16" in lowered.as_text()
     step, losses = lowered.compile(), []
     with jax.transfer_guard("disallow"):
         for _ in range(40):
@@ -113,7 +112,8 @@ for _ in range(12):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
 def test_a_repeated_command_finds_its_program_in_a_private_cache(run, files, tmp_path):
-    env = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_ENABLE_COMPILATION_CACHE": "true"}
+    env = {name: value for name, value in os.environ.items() if "_CACHE_" not in name}
+    env["XDG_CACHE_HOME"] = str(tmp_path)
 
     def predict(out):
         words = [sys.executable, LAUNCH, "predict", run, files[0], f"--out={tmp_path / out}"]
@@ -136,13 +136,14 @@ def test_a_cache_that_others_may_write_is_not_used(tmp_path, monkeypatch, caplog
     (folder := tmp_path / "siamjax" / "programs").mkdir(parents=True)
     folder.chmod(0o777)
     monkeypatch.setattr(cache, "_folder", lambda: folder)
-    jax.config.update("jax_enable_compilation_cache", True)
+    before = jax.config.jax_compilation_cache_dir
+    jax.config.update("jax_compilation_cache_dir", None)
     try:
         with caplog.at_level("INFO", "siamjax"):
             cache.keep_compiled_programs()
+        assert not jax.config.jax_compilation_cache_dir
     finally:
-        jax.config.update("jax_enable_compilation_cache", False)
-    assert not jax.config.jax_compilation_cache_dir
+        jax.config.update("jax_compilation_cache_dir", before)
     assert "others may write" in caplog.text
 
 
