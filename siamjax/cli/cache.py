@@ -31,7 +31,8 @@ def keep_compiled_programs() -> None:
     """Turn JAX's cache on, unless its own settings have chosen a folder or turned it off."""
     import jax
 
-    if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:
+    chosen = jax.config.values
+    if chosen["jax_compilation_cache_dir"] or not chosen["jax_enable_compilation_cache"]:
         return
     folder = _folder()
     try:
