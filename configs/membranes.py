@@ -2,7 +2,7 @@
 
 siamjax train --config=membranes --images=stack.tif --labels=membranes.tif --workdir=RUN
 
-It trains within 15 minutes on two cores. docs/results.md has its scores.
+It trains within 5 minutes on two cores. docs/results.md has its scores.
 """
 
 from ml_collections import ConfigDict
@@ -40,6 +40,6 @@ def get_config() -> ConfigDict:
     config.optimizer.update(
         name="muon", learning_rate=0.008, weight_decay=0.1, schedule="linear", warmup=0.03
     )
-    config.train.update(steps=3500, batch_size=4, patch_size=160, average=0.99, validate_every=500)
+    config.train.update(steps=1200, batch_size=4, patch_size=160, average=0.99, validate_every=400)
     config.predict.tta = True
     return config

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from skimage import segmentation
 
-from siamjax import objects
+from siamjax import objects, runtime
 from siamjax.inference.network import Network
 from siamjax.inference.programs import _enlarge
 from siamjax.inference.tiling import spans
@@ -66,18 +66,17 @@ def test_tiled_equals_whole(module, options):
 
 
 @pytest.mark.parametrize("module", [UNet(2, (1,) * 5, "zero"), UNet(2, (1, 1, 1), "valid", stem=2)])
-def test_the_reach_is_how_far_an_infinite_pixel_spreads(module):
+def test_the_reach_is_how_far_one_bright_row_spreads(module):
     size = 4 * module.reach
     images = np.zeros((module.stride, size, size, 1), np.float32)
     for shift, image in enumerate(images):
-        image[size // 2 + shift] = np.inf
+        image[size // 2 + shift] = 1
     like = jax.eval_shape(module.init, jax.random.key(0), images)
-    variables = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), like)
-    network = Network(module, variables, batch_size=1)
+    variables = jax.tree.map(lambda x: np.full(x.shape, (x.ndim > 1) / 4, x.dtype), like)
+    padded = np.pad(images, ((0, 0), *[(module.margin,) * 2] * 2, (0, 0)), "reflect")
     farthest = 0
-    for shift, image in enumerate(images):
-        source = Levelled(image, np.zeros(1, "f4"), np.ones(1, "f4"))
-        rows = np.flatnonzero(np.isnan(network.whole(source, source)).any(axis=(1, 2)))
+    for shift, logits in enumerate(np.asarray(runtime.jit(module.apply)(variables, padded))):
+        rows = np.flatnonzero(logits.any(axis=(1, 2)))
         first, last = rows[[0, -1]] // module.stride * module.stride + (0, module.stride - 1)
         farthest = max(farthest, size // 2 + shift - (first + module.stride - 1))
         farthest = max(farthest, last - module.stride + 1 - size // 2 - shift)
