@@ -56,7 +56,8 @@ class Patch(NamedTuple):
     def seed(self) -> Seed:
         centre, radius = centre_and_radius(self.mask, np.indices(self.mask.shape))
         deepest = np.unravel_index(self.depth().argmax(), self.mask.shape)
-        return Seed(self.corner + deepest, self.corner + centre, float(radius))
+        edge = self.corner + np.argwhere(self.mask)[0]
+        return Seed(self.corner + deepest, edge, self.corner + centre, float(radius))
 
 
 class Look(NamedTuple):

@@ -41,9 +41,10 @@ class Candidate:
 
 
 class Seed(NamedTuple):
-    """Where a cell is expected: a point well inside it, and its `geometry.centre_and_radius`."""
+    """Where a cell is expected: points well inside it and on its edge, its centre and radius."""
 
     point: np.ndarray
+    edge: np.ndarray
     centre: np.ndarray
     radius: float
 

@@ -190,8 +190,8 @@ class WalkMethod:
         return [[dataclasses.replace(c)] for c in recall(memo, cells, clicks, range(len(clicks)))]
 
     def seeded(self, variables: Any, frame: np.ndarray, seeds: Sequence[Seed]) -> list[Candidate]:
-        """The cell around each seed, which serves as a click."""
-        points = np.reshape([seed.point for seed in seeds], (-1, 2))
+        """The cell at each seed's edge, which serves as a click."""
+        points = np.reshape([seed.edge for seed in seeds], (-1, 2))
         return [found for (found,) in self.candidates(variables, frame, points)]
 
 
