@@ -11,6 +11,7 @@ import tifffile
 import zarr
 
 from benchmarks.browser import annotate
+from siamjax.annotate.export import export_annotations
 from siamjax.annotate.session import Session
 from siamjax.cells import edge_clicks, find_cells
 from siamjax.io.annotations import FILE, read_annotations
@@ -75,11 +76,7 @@ def test_a_click_leaves_drawn_outlines_alone_and_a_second_is_flagged(session):
     labels = editor.frame(0).labels(flagged=True)
     assert (labels == 1).sum() == 36 and labels[y, x] == 2
     editor.click(0, x + 1, y)
-    assert sorted(mark.status == "duplicate" for mark in editor.frame(0).marks.values()) == [
-        0,
-        0,
-        1,
-    ]
+    assert [mark.status for mark in editor.frame(0).marks.values()].count("duplicate") == 1
 
 
 def test_following_gives_what_python_gives_and_is_one_step(session, tracer):
@@ -105,15 +102,15 @@ def test_a_cell_is_followed_backward_and_exported_in_every_format(session, tmp_p
     finished(session.export("annotations", ["rois", "geojson", "coco", "overlay", "ctc"]))
     out = tmp_path / "work/export-1"
     np.testing.assert_array_equal(tifffile.imread(out / "movie_labels.tif"), labels)
-    np.testing.assert_array_equal(tifffile.imread(out / "01_RES/mask003.tif"), labels[3])
-    assert (out / "01_RES/res_track.txt").read_text() == "1 0 4 0\n"
+    np.testing.assert_array_equal(tifffile.imread(out / "movie_RES/mask003.tif"), labels[3])
+    assert (out / "movie_RES/res_track.txt").read_text() == "1 0 4 0\n"
     assert len(roifile.roiread(out / "movie_objects.zip")) == 5
     assert len(json.loads((out / "movie_objects.geojson").read_text())["features"]) == 5
     coco = json.loads((out / "coco/annotations.json").read_text())
     assert [found["area"] for found in coco["annotations"]] == labels[:5].sum((1, 2)).tolist()
     assert len(list(out.glob("movie_overlay_*.png"))) == 5
-    finished(session.export("annotations", ["zarr"]))
-    stored = zarr.open(tmp_path / "work/export-2/movie_labels.ome.zarr/0")
+    export_annotations(out / ".annotations", tmp_path / "again", ["zarr"])
+    stored = zarr.open(tmp_path / "again/movie_labels.ome.zarr/0")
     np.testing.assert_array_equal(stored[:], labels)
 
 

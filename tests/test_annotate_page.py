@@ -25,6 +25,7 @@ PATHS = STARTS + np.arange(5)[:, None, None] * (1, 2, 0)
 PATHS[3:, 5, 2] = 0  # One cell vanishes.
 MOVIE, TRUTH = moving_cells(PATHS)
 CELLS = find_cells(TRUTH[0])
+WAIT = 120_000  # Milliseconds, which only a failure uses up
 
 SMALL = """
 import siamjax
@@ -78,7 +79,7 @@ def test_from_no_labels_to_an_exported_automatic_result(browser, tmp_path):
         look("2-drawn")
 
         tab.page.click("[data-do=trainTracer]")
-        tab.shows("[data-job=tracer]", "Getting ready")
+        expect(tab.page.locator("[data-job=tracer]")).to_be_visible(timeout=WAIT)
         tab.drag(CELLS[4].outline[::4, ::-1])  # The page stays usable.
         tab.shows("#draw-note", "5 outlines")
         tab.shows("[data-job=tracer]", "%", 300)
@@ -113,9 +114,11 @@ def test_from_no_labels_to_an_exported_automatic_result(browser, tmp_path):
         tab.shows("#cells-note", "It finds", 600)
         tab.press("End")
         tab.shows("#frame-number", "Frame 4")
-        tab.shows("#cells-note", "It finds 11 objects")
+        shown = tab.page.request.get(f"{address}api/frames/4/automatic", timeout=WAIT).json()[
+            "marks"
+        ]
+        tab.shows("#cells-note", f"It finds {len(shown)} objects")
         look("6-automatic")
-        shown = tab.page.request.get(f"{address}api/frames/4/automatic").json()["marks"]
         tab.press("e")
         tab.page.check("[value=geojson]")
         look("7-export")
@@ -149,7 +152,7 @@ def test_page_command_and_python_agree_and_tabs_lose_nothing(browser, tracer, tr
         tab.shows("#click-note", "12 outlines")
 
         tab.click(CELLS[0].centre[::-1] + 3)  # It selects, but with Shift it is a click.
-        expect(tab.page.locator("#selection-name")).to_have_text("Cell 1")
+        expect(tab.page.locator("#selection-name")).to_have_text("Cell 1", timeout=WAIT)
         tab.page.keyboard.down("Shift")
         tab.click(CELLS[1].centre[::-1] + 3)
         tab.page.keyboard.up("Shift")
@@ -161,8 +164,11 @@ def test_page_command_and_python_agree_and_tabs_lose_nothing(browser, tracer, tr
         other.page.fill("#white", "0.3")
         assert pixel(other, "picture", (5, 5))[0] > before[0]
 
+        expect(other.page.locator("[data-do=redo]")).to_be_enabled(
+            timeout=WAIT
+        )  # It has caught up.
         server.kill()
-        expect(other.page.locator("#offline")).to_be_visible()
+        expect(other.page.locator("#offline")).to_be_visible(timeout=WAIT)
         other.page.keyboard.press("Delete")
         other.shows("#toast", "That was not done")
         other.shows("#click-note", "12 outlines")

@@ -14,6 +14,7 @@ import shapely
 import tifffile
 
 from siamjax.annotate.editor import StaleError
+from siamjax.annotate.export import export_annotations
 from siamjax.annotate.session import Session
 from siamjax.errors import InputError
 from siamjax.io.annotations import FILE, Mark, read_annotations
@@ -168,14 +169,75 @@ def test_input_and_workdir_may_move_together_or_apart(paths, tmp_path):
     assert read_annotations(home / "work").input == tmp_path / "movie.tif"
 
 
-def test_ids_are_unique_in_a_movie_and_start_anew_in_another(tmp_path):
-    (folder := tmp_path / "in").mkdir()
-    for name in ("t1", "t2", "t10"):
-        tifffile.imwrite(folder / f"{name}.tif", PIXELS[0])
-    for sequence, expected in ((False, [1, 1, 1]), (True, [1, 2, 1])):
+def folder_of(folder, *names, pixels=PIXELS[0]):
+    folder.mkdir()
+    for name in names:
+        tifffile.imwrite(folder / name, pixels, photometric="minisblack")
+    return folder
+
+
+def test_numbered_files_are_a_movie_but_are_paired_only_on_request(tmp_path, caplog):
+    folder = folder_of(tmp_path / "in", "t1.tif", "t2.tif", "t10.tif")
+    for sequence, previous in ((False, [0, 1, 2]), (True, [0, 0, 2])):
         with Session(folder, tmp_path / str(sequence), sequence=sequence) as session:
             edits = [session.editor.draw(frame, square(1, 1)) for frame in range(3)]
-        assert [edit.changes[0].put[0].id for edit in edits] == expected
+        assert [edit.changes[0].put[0].id for edit in edits] == [1, 2, 1]
+        assert (session.library.movies, session.library.previous) == ([[0, 1], [2]], previous)
+        assert caplog.text.count("does not directly follow") == sequence
+
+
+def test_stacks_are_not_joined_once_they_share_an_id(tmp_path):
+    folder = folder_of(tmp_path / "in", "part1.tif", "part2.tif", pixels=PIXELS)
+    with Session(folder, tmp_path / "work") as session:
+        for frame in (0, 5):
+            session.editor.draw(frame, square(1, 1))
+    with pytest.raises(InputError, match="separate movies"):
+        Session(folder, tmp_path / "work", sequence=True)
+    with Session(folder, tmp_path / "work") as session:
+        session.editor.undo()
+    with Session(folder, tmp_path / "work", sequence=True) as session:
+        assert len(session.library.movies) == 1
+
+
+def test_undo_does_not_bring_back_the_outlines_of_a_removed_image(tmp_path):
+    folder = folder_of(tmp_path / "in", "a.tif", "b.tif")
+    with Session(folder, tmp_path / "work") as session:
+        session.editor.draw(1, square(1, 1))
+        session.editor.delete(1, 1)
+    (folder / "b.tif").unlink()
+    with Session(folder, tmp_path / "work") as session, pytest.raises(InputError, match="gone"):
+        session.editor.undo()
+    assert not read_annotations(tmp_path / "work").frames
+
+
+def test_an_image_that_is_saved_anew_under_the_server_is_not_read(editor, paths):
+    tifffile.imwrite(paths[0], PIXELS.astype(np.float32), photometric="minisblack")
+    with pytest.raises(InputError, match="has changed"):
+        editor.library.tile(0, 0, 0, 0)
+
+
+def test_a_record_that_another_program_changed_is_not_written_over(editor, paths):
+    editor.draw(0, square(1, 1))
+    header, edit = (paths[1] / FILE).read_bytes().splitlines(keepends=True)
+    for content in (header, header + edit + edit):
+        (paths[1] / FILE).write_bytes(content)
+        with pytest.raises(InputError, match="Another program"):
+            editor.draw(1, square(1, 1))
+        assert (paths[1] / FILE).read_bytes() == content
+
+
+def test_files_that_could_never_be_exported_are_refused_before_any_work(tmp_path):
+    with pytest.raises(InputError, match="same output name"):
+        Session(folder_of(tmp_path / "in", "a.tif", "a.tiff"), tmp_path / "work")
+    assert not (tmp_path / "work").exists()
+
+
+def test_tracks_keep_the_numbers_of_their_sequence_and_frames(tmp_path):
+    with Session(folder_of(tmp_path / "02", "t005.tif", "t006.tif"), tmp_path / "work") as session:
+        session.editor.draw(1, square(1, 1))
+    export_annotations(tmp_path / "work", tmp_path / "out", ["ctc"])
+    assert tifffile.imread(tmp_path / "out/02_RES/mask006.tif").sum() == 36
+    assert (tmp_path / "out/02_RES/res_track.txt").read_text() == "1 6 6 0\n"
 
 
 def test_tiles_show_the_frame_at_every_zoom(tmp_path):
@@ -187,6 +249,14 @@ def test_tiles_show_the_frame_at_every_zoom(tmp_path):
     means = ramp.reshape(175, 4, 275, 4).mean(axis=(1, 3))
     for tile, expected in ((corner, ramp[512:, 1024:]), (whole, means)):
         np.testing.assert_allclose(tile[0] / 16384 - 1, (expected - low) / (high - low), atol=2e-3)
+
+
+def test_a_colour_picture_is_shown_in_its_own_hues(tmp_path):
+    pink = (PIXELS[0, ..., None] // 32 * (1, 0.5, 0.75) + (120, 20, 70)).astype(np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", pink, photometric="rgb")
+    with Session(tmp_path / "a.tif", tmp_path / "work") as session:
+        red, green, blue = session.library.tile(0, 0, 0, 0)
+    assert (red > blue).all() and (blue > green).all()
 
 
 def seen(id, x=None, status="ok", parent=0):

@@ -27,9 +27,9 @@ class Automatic:
         return model
 
     def _find(self, index: int) -> dict[int, list[list[int]]]:
-        movie = self._library.movie(index)
-        end = movie.index(index) + 1
-        places = map(self._library.locate, movie[max(end - 1 - self._model.takes_pairs, 0) : end])
+        places = [self._library.locate(index)]
+        if self._model.takes_pairs and (before := self._library.previous[index]) != index:
+            places.insert(0, self._library.locate(before))
         frames = np.stack([self._model.fitted(stack).frame(frame) for stack, frame in places])
         return rings_by_id(self._model.segment(frames, axes="TYXC")[-1])
 

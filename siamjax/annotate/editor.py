@@ -58,7 +58,8 @@ class Editor:
 
     def _count(self, index: int) -> None:
         frame = self.frame(index)
-        filled, flagged = (sum(getattr(m, a) for m in frame.marks.values()) for a in _COUNTED)
+        filled = sum(mark.filled for mark in frame.marks.values())
+        flagged = sum(mark.flagged for mark in frame.marks.values())
         self.counts[index] = filled, flagged, frame.complete
         self._highest[index] = max(frame.marks, default=0)
         if not any(self.counts[index]):
@@ -68,13 +69,11 @@ class Editor:
         shape = self.library.shape(index)
         return Change(*self.library.keys[index], shape, **parts)
 
-    def _done(self, edit: Edit) -> Edit:
-        for change in edit.changes:
+    def _commit(self, what: str, *changes: Change, kind: str = "do") -> Edit:
+        edit = self.journal.commit(Edit(what, changes, kind))
+        for change in changes:
             self._count(self.library.index[change.image, change.frame])
         return edit
-
-    def _commit(self, what: str, *changes: Change) -> Edit:
-        return self._done(self.journal.commit(Edit(what, changes)))
 
     def _require_seen(self, index: int | None, seen: int | None) -> None:
         latest = self.journal.revision
@@ -144,14 +143,22 @@ class Editor:
             return self._commit(what, self._change(frame, complete=complete))
 
     def undo(self, seen: int | None = None) -> Edit:
-        with self.lock:
-            self._require_seen(None, seen)
-            return self._done(self.journal.step("undo"))
+        return self._step("undo", seen)
 
     def redo(self, seen: int | None = None) -> Edit:
+        return self._step("redo", seen)
+
+    def _step(self, kind: str, seen: int | None) -> Edit:
         with self.lock:
             self._require_seen(None, seen)
-            return self._done(self.journal.step("redo"))
+            edit = self.journal.next_step(kind)
+            for change in edit.changes:
+                if not self.library.has((change.image, change.frame), change.shape):
+                    raise InputError(
+                        f"There is no way to {kind} '{edit.what}', as {change.image} has since "
+                        "gone from the input, or changed its size."
+                    )
+            return self._commit(edit.what, *edit.changes, kind=kind)
 
     def add_followed(self, start: int, seeds: list[Mark], found: dict[int, Sightings]) -> Merged:
         """Keep what following found, as one step, for the cells that are still as they were."""
@@ -166,9 +173,6 @@ class Editor:
             ]:
                 self._commit(f"Follow {seeds[0].id if len(seeds) == 1 else 'all'}", *changes)
             return merged
-
-
-_COUNTED = ("filled", "flagged")
 
 
 def _same_cell(before: Mark, now: Mark) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,15 @@ from tqdm.auto import tqdm
 
 from siamjax.annotate.library import Library
 from siamjax.api import outputs
+from siamjax.api.tracks import plan_movies
 from siamjax.errors import InputError
 from siamjax.exports.ctc import write_ctc
-from siamjax.io.annotations import Frame, read_annotations
+from siamjax.io import layouts
+from siamjax.io.annotations import Annotations, Frame, read_annotations
 from siamjax.io.rasters import WHOLE, raster
 from siamjax.overlays import draw_objects
 from siamjax.streams import OnDemand
+from siamjax.tracing.movies import Movie
 
 FORMATS = ("rois", "geojson", "coco", "overlay", "zarr", "ctc")
 
@@ -31,6 +35,7 @@ def export_annotations(record: str, out: str, formats: Sequence[str]) -> None:
     """Write labels and a table for each image with annotations, and the chosen `FORMATS`."""
     found = read_annotations(Path(record))
     library = Library(found.input, found.header)
+    library.require_all(found)
     own: dict[str, dict[int, Frame]] = {name: {} for name in library.names}
     for (name, index), frame in sorted(found.frames.items()):
         own[name][index] = frame
@@ -52,15 +57,26 @@ def export_annotations(record: str, out: str, formats: Sequence[str]) -> None:
     if "coco" in exports:
         outputs.write_coco(((plan, stack, list(frames)) for plan, stack, frames in work), Path(out))
     if "ctc" in formats:
-        for number, movie in enumerate(library.movies(), 1):
-            frames_of = [found.frames.get(library.keys[n], Frame(library.shape(n))) for n in movie]
-            if any(frame.marks for frame in frames_of):
-                _write_tracks(Path(out) / f"{number:02d}_RES", frames_of)
+        _write_movies(found, library, plans)
 
 
-def _write_tracks(folder: Path, frames: list[Frame]) -> None:
+def _write_movies(found: Annotations, library: Library, plans: list[outputs.Outputs]) -> None:
+    """The tracks of each movie with outlines, named and numbered as by `trace --follow`."""
+    movies, frames = [], []
+    for places, indices in zip(library.places, library.movies, strict=True):
+        own = [found.frames.get(library.keys[n], Frame(library.shape(n))) for n in indices]
+        if any(frame.marks for frame in own):
+            movies.append(Movie(places))
+            frames.append(own)
+    tracing: Any = SimpleNamespace(stacks=library.stacks, movies=movies)
+    planned = plan_movies(tracing, library.places, dict(enumerate(plans)))
+    for movie, own in zip(planned, frames, strict=True):
+        _write_tracks(movie.paths[1], own, first=layouts.frame_number(movie.own.file) or 0)
+
+
+def _write_tracks(folder: Path, frames: list[Frame], *, first: int) -> None:
     def labels(index: int) -> np.ndarray:
         return frames[index].labels(flagged=True)
 
     parents = {m.id: m.parent for frame in frames for m in frame.marks.values() if m.parent}
-    write_ctc(folder, OnDemand(len(frames), labels), parents=parents)
+    write_ctc(folder, OnDemand(len(frames), labels), parents, first=first)

@@ -61,6 +61,12 @@ class Journal:
         self._lock.release()
 
     def _append(self, line: bytes) -> None:
+        with self.path.open("rb") as file:
+            file.seek(self._end - 1)
+            if file.read().rfind(b"\n"):  # Only a line that was cut off may follow the last one.
+                raise InputError(
+                    f"Another program has changed {self.path}. Stop `annotate`, and start it again."
+                )
         _write_at(self.path, self._end, line)
         self._end += len(line)
 
@@ -81,11 +87,11 @@ class Journal:
         self._apply(edit)
         return edit
 
-    def step(self, kind: str) -> Edit:
-        """`undo` or `redo`."""
+    def next_step(self, kind: str) -> Edit:
+        """The edit to commit for `undo` or `redo`."""
         if not (steps := self.past if kind == "undo" else self.future):
             raise InputError(f"There is nothing to {kind}.")
-        return self.commit(steps[-1]._replace(kind=kind))
+        return steps[-1]._replace(kind=kind)
 
     def set_header(self, header: Header) -> None:
         if header != self.state.header:

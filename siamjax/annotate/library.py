@@ -1,6 +1,8 @@
 """The input's frames as one numbered list, the movies that they form, and their pixels."""
 
+import dataclasses
 import functools
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +10,44 @@ import numpy as np
 
 from siamjax.collection import predecessors
 from siamjax.errors import InputError
-from siamjax.io.annotations import Header, Key, Shape
+from siamjax.io import names
+from siamjax.io.annotations import Annotations, Header, Key, Shape
 from siamjax.io.marked import name_below
 from siamjax.io.read import list_images, read_stack
 from siamjax.io.stack import Stack
 from siamjax.scaling import Levelled, bin_frame, level
+from siamjax.tracing.movies import Place, find_movies
 
 TILE = 512
 _SHOWN = (0.1, 99.9)  # The percentiles that the page shows as black and white at first
+
+
+def _opened(file: Path, axes: str, channel: int | None) -> Stack:
+    """A stack knows where its pixels lay when it was opened, so it refuses a file saved anew."""
+
+    def version() -> tuple[int, int]:
+        return (facts := file.stat()).st_size, facts.st_mtime_ns
+
+    def frame(index: int) -> np.ndarray:
+        if not file.exists() or (file.is_file() and version() != first):
+            raise InputError(f"{file} has changed or gone. Stop `annotate`, and start it again.")
+        return stack.frame(index)
+
+    stack, first = read_stack(file, axes=axes, channel=channel), version()
+    return dataclasses.replace(stack, frame=frame)
+
+
+def quiet_movies(stacks: list[Stack], *, sequence: bool) -> list[list[Place]]:
+    """Those of `trace --follow`, without its warning for each file: they may well be no movie."""
+
+    def hide(_: logging.LogRecord) -> bool:
+        return False
+
+    names.log.addFilter(hide)
+    try:
+        return find_movies(stacks, sequence=sequence)
+    finally:
+        names.log.removeFilter(hide)
 
 
 class Library:
@@ -28,20 +60,24 @@ class Library:
         names: Theirs in the annotation record.
         keys: Each frame's name and index there.
         index: Each key's place in the list of all frames.
+        places: For each movie, the file and the frame in it of all its frames.
+        movies: The same, as indices.
+        previous: Each frame's predecessor for a two-frame model, or itself. Numbered files are
+            a movie to follow through, but are paired only in a known layout or on request.
     """
 
     def __init__(self, source: Path, header: Header) -> None:
         _, axes, channel, sequence = header
         self.source, self.files = source, list_images(source)
-        self.stacks = [read_stack(file, axes=axes, channel=channel) for file in self.files]
+        self.stacks = [_opened(file, axes, channel) for file in self.files]
         self.names = [name_below(file, source) for file in self.files]
         self._stack_of = dict(zip(self.names, self.stacks, strict=True))
         self.keys: list[Key] = [(n, f) for n, s in self._stack_of.items() for f in range(len(s))]
         self.index = {key: index for index, key in enumerate(self.keys)}
-        self._movies: list[list[int]] = []
-        for index, before in enumerate(predecessors(self.stacks, sequence=sequence)):
-            self._movies.append([] if before == index else self._movies[before])
-            self._movies[index].append(index)
+        self.previous = predecessors(self.stacks, sequence=sequence)
+        self.places = quiet_movies(self.stacks, sequence=sequence)
+        self.movies = [[self.index[self.names[file], n] for file, n in own] for own in self.places]
+        self._movie_of = {index: movie for movie in self.movies for index in movie}
         self._levelled = functools.lru_cache(maxsize=3)(self._level)
 
     def __len__(self) -> int:
@@ -57,13 +93,23 @@ class Library:
     def shape(self, index: int) -> Shape:
         return self.locate(index)[0].shape[:3]
 
+    def has(self, key: Key, shape: Shape) -> bool:
+        """Whether a frame that was annotated is still here, in an image of the same shape."""
+        return key in self.index and self.shape(self.index[key]) == shape
+
+    def require_all(self, annotations: Annotations) -> None:
+        for key, frame in annotations.frames.items():
+            if not self.has(key, frame.shape):
+                raise InputError(
+                    f"There are outlines for {key[0]}, with (frames, height, width) = "
+                    f"{frame.shape}, but {self.source} has no such image. Put it back under that "
+                    "name, or give a new --workdir."
+                )
+
     def movie(self, index: int) -> list[int]:
         """In order, the frames that are neighbours of this one in time or depth, and itself."""
         self.locate(index)
-        return self._movies[index]
-
-    def movies(self) -> list[list[int]]:
-        return [movie for index, movie in enumerate(self._movies) if movie[0] == index]
+        return self._movie_of[index]
 
     def describe(self) -> dict[str, Any]:
         """What the page needs to know of the images."""
@@ -76,15 +122,23 @@ class Library:
             }
             for name, stack in self._stack_of.items()
         ]
-        title = self.source.resolve().name
-        return {"title": title, "images": images, "movies": self.movies(), "tile": TILE}
+        return {
+            "title": self.source.name,
+            "images": images,
+            "movies": self.movies,
+            "assumed": any(self.previous[n] == n for movie in self.movies for n in movie[1:]),
+            "tile": TILE,
+        }
 
     def _level(self, index: int) -> Levelled:
         stack, frame = self.locate(index)
         pixels = stack.frame(frame)
         if pixels.dtype.kind == "f":
             pixels = np.nan_to_num(pixels, posinf=0, neginf=0)
-        return level(pixels, _SHOWN)
+        found = level(pixels, _SHOWN)
+        if "S" in stack.axes:  # A colour picture keeps its hues only with one range for all.
+            found.low[:], found.high[:] = found.low.min(), found.high.max()
+        return found
 
     def tile(self, index: int, zoom: int, column: int, row: int) -> np.ndarray:
         """A part of a frame, shrunk by `2**zoom`, as `(channels, height, width)` of uint16.

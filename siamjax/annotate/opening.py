@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from siamjax.annotate.journal import Journal
-from siamjax.annotate.library import Library
+from siamjax.annotate.library import Library, quiet_movies
+from siamjax.api.outputs import plan_outputs
 from siamjax.errors import InputError
 from siamjax.io import layouts
 from siamjax.io.annotations import Annotations, Header, read_annotations, record_of
@@ -31,6 +32,19 @@ def _require_apart(library: Library, workdir: Path) -> None:
         raise InputError(f"Results in {workdir} would be read as input. Put --workdir outside it.")
 
 
+def _joins_ids(earlier: Annotations, library: Library) -> bool:
+    """Whether one id was given in two parts of a movie, while they were not yet a sequence."""
+    owners: dict[tuple[int, int], int] = {}
+    for part, places in enumerate(quiet_movies(library.stacks, sequence=False)):
+        for key in {(library.names[file], n) for file, n in places} & earlier.frames.keys():
+            start = library.movie(library.index[key])[0]
+            if any(
+                owners.setdefault((start, id), part) != part for id in earlier.frames[key].marks
+            ):
+                return True
+    return False
+
+
 def _require_fit(earlier: Annotations, library: Library, header: Header) -> None:
     folder = earlier.folder
     if earlier.input != library.source and earlier.input.exists():
@@ -42,13 +56,12 @@ def _require_fit(earlier: Annotations, library: Library, header: Header) -> None
             f"{folder} was annotated with --axes='{earlier.header.axes}'. Leave the option out, "
             "or give a new --workdir."
         )
-    for key, frame in earlier.frames.items():
-        if key not in library.index or library.shape(library.index[key]) != frame.shape:
-            raise InputError(
-                f"{folder} has outlines for {key[0]}, with (frames, height, width) = "
-                f"{frame.shape}, but {library.source} has no such image. Put it back, or give a "
-                "new --workdir."
-            )
+    library.require_all(earlier)
+    if header.sequence and not earlier.header.sequence and _joins_ids(earlier, library):
+        raise InputError(
+            f"The files were annotated in {folder} as separate movies, so --sequence would take "
+            "different cells with one id for the same. Leave it out, or give a new --workdir."
+        )
 
 
 def open_workdir(
@@ -62,6 +75,8 @@ def open_workdir(
     header = header._replace(input=_way(source, workdir), **given)
     library = Library(source, header)
     _require_apart(library, workdir)
+    # Two files that would share an export's name can be renamed only before they have outlines.
+    plan_outputs(source, library.files, workdir / "export", (), (), command="annotate", zarr=False)
     if earlier:
         _require_fit(earlier, library, header)
     if tracer:

@@ -41,7 +41,7 @@ class Session:
         cells_config: The same for automatic models.
         axes: Overrides the files' axes. As the next two, it is remembered in the workdir.
         channel: Use only this channel.
-        sequence: The folder's numbered files are consecutive frames.
+        sequence: Numbered stacks are one movie, and two-frame models pair numbered files.
     """
 
     def __init__(
@@ -108,9 +108,8 @@ class Session:
 
         def prepare(clicker: Clicker) -> None:
             steps = clicker.prepare(frame, marks)
-            with contextlib.suppress(
-                InputError, StopIteration
-            ):  # A click will tell of a bad frame.
+            # A click will tell of a bad frame.
+            with contextlib.suppress(InputError, StopIteration):
                 while self._looking is mine:
                     next(steps)
 
@@ -153,7 +152,7 @@ class Session:
 
         def work(job: Job) -> str:
             with folders.fresh(self.workdir, model) as run:
-                data = {"images": self.journal.state.input}
+                data = {"images": self.library.source}
                 data["labels"] = write_annotations(run / folders.SNAPSHOT, labels)
                 job.in_child("train", "Training", config=config, workdir=run, **data)
             if model == "cells":
@@ -181,8 +180,8 @@ class Session:
             seeds = [mark for mark in chosen if mark.filled and mark.rings]
         if len(path) < 2:
             raise InputError(
-                f"No frame comes {'before' if backward else 'after'} this one. If a folder's "
-                "files are a movie, start `annotate` with --sequence."
+                f"No frame comes {'before' if backward else 'after'} this one. A movie is a "
+                "stack, or images of one size that are numbered without gaps."
             )
         if not seeds:
             raise InputError("There is no outline to follow. Click or draw a cell first.")
@@ -216,7 +215,7 @@ class Session:
         def work(job: Job) -> str:
             with folders.fresh(self.workdir, "export") as out:
                 if run:
-                    options = {"model": run, "images": self.journal.state.input, **self._reading()}
+                    options = {"model": run, "images": self.library.source, **self._reading()}
                     options |= {"export": [f for f in formats if f != "zarr"]}
                     job.in_child(
                         "predict", "Segmenting", out=out, zarr="zarr" in formats, **options

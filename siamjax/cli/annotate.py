@@ -1,6 +1,7 @@
 """Outline, click and follow cells in a browser, and train an automatic model from them."""
 
 import argparse
+import os
 import sys
 
 from siamjax.cli.options import add_reading_options, path
@@ -36,6 +37,8 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(
             "`annotate` needs a web server. In the clone, run: pip install '.[annotate]'"
         )
+    # The server shares a GPU with the processes that train, so neither may reserve most of it.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from siamjax.annotate.server import listen, serve
     from siamjax.annotate.session import Session
 

@@ -24,6 +24,9 @@ function showJob(box) {
   const progress = job.share < 1 ? `${Math.round(100 * job.share)}%${timeLeft(job.left)}` : "finishing";
   text.textContent = known ? `${job.message}: ${progress}` : job.message + (bar.hidden ? "" : "…");
   box.classList.toggle("failed", job.state === "failed");
+  const phase = `${job.number} ${job.state}`;
+  if (box.dataset.phase !== phase) box.scrollIntoView({ block: "nearest" }); // A low window hides the last steps.
+  box.dataset.phase = phase;
 }
 
 function cellsNote(total) {
@@ -32,15 +35,24 @@ function cellsNote(total) {
   return "It needs no clicks. Mark a frame complete first, so that it can learn the background.";
 }
 
+function followNote() {
+  const { movie } = here();
+  const { movies, assumed } = state.project;
+  if (movies.length === state.frames.length) return "There is no movie, so skip this step. A movie is a stack, or images of one size that are numbered without gaps.";
+  if (movie.length === 1) return "This image is no part of a movie.";
+  const which = movies.length > 1 ? ` This movie has ${movie.length} of the ${state.frames.length} frames.` : "";
+  return `Each cell keeps its id and colour.${which}${assumed ? " If the numbered files are no movie, skip this step." : ""}`;
+}
+
 function showSteps() {
   const [total, own, { tracer, cells, job }] = [totals(), counts(state.frame), state.status];
   const isMovie = here().movie.length > 1;
   $("draw-note").textContent = total.objects
     ? `${some(total.objects, "outline")} in ${some(total.frames, "frame")}.${tracer || total.objects >= ENOUGH ? "" : " Five to ten make a good start."}`
-    : "Drag around five to ten cells, of every kind that you want to find.";
-  $("tracer-note").textContent = tracer ? `Clicks use ${tracer}.` : "It learns to outline a cell from one click.";
+    : tracer ? "Not needed, as there is a tracer already." : "Drag around five to ten cells, of every kind that you want to find.";
+  $("tracer-note").textContent = tracer ? `Clicks use the tracer “${tracer}”.` : "It learns to outline a cell from one click.";
   $("click-note").textContent = `This frame: ${some(own.objects, "outline")}, ${some(own.flags, "flag")}.${state.frames.length > 1 ? `\nOther frames: ${some(total.flags - own.flags, "flag")}.` : ""}`;
-  $("follow-note").textContent = isMovie ? "Each cell keeps its id and colour." : state.frames.length > 1 ? "If these files are a movie, start again with the option --sequence." : "This image is no part of a movie.";
+  $("follow-note").textContent = followNote();
   $("cells-note").textContent = cellsNote(total);
   button("trainTracer").firstChild.data = tracer ? "Train again" : "Train tracer";
   button("trainCells").firstChild.data = cells ? "Train again" : "Train model";

@@ -46,7 +46,11 @@ export function reveal([left, top, right, bottom]) {
   const scale = Math.min(Math.max(view.scale, 60 / size), (0.7 * room) / size);
   const [a, b, c, d] = visibleBox();
   if (scale === view.scale && left >= a && top >= b && right <= c && bottom <= d) return;
-  move(scale, (view.width - (left + right) * scale) / 2, (view.height - (top + bottom) * scale) / 2);
+  const centred = (low, high, side, space) => {
+    const spare = space - side * scale; // The box goes to the middle only as far as the image fills the view.
+    return spare > 0 ? spare / 2 : Math.max(spare - 2 * MARGIN, Math.min((space - (low + high) * scale) / 2, 2 * MARGIN));
+  };
+  move(scale, centred(left, right, here().width, view.width), centred(top, bottom, here().height, view.height));
 }
 
 /** A canvas's context, blank, as sharp as the screen, and measured in CSS pixels. */
