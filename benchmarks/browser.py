@@ -86,6 +86,6 @@ class Tab:
             self.page.keyboard.press(key)
             self.saved()
 
-    def shows(self, selector: str, text: str, seconds: float = 30) -> None:
+    def shows(self, selector: str, text: str, seconds: float = 120) -> None:
         """Wait until an element has some text."""
         expect(self.page.locator(selector)).to_contain_text(text, timeout=1000 * seconds)

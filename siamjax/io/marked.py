@@ -50,6 +50,16 @@ def name_below(file: Path, source: Path) -> str:
     return file.relative_to(source).as_posix() if is_folder(source) else file.name
 
 
+def _require_copy(image: Stack, original: Stack, index: int) -> None:
+    """Two movies often have files of the same names and shapes."""
+    same = image.shape == original.shape
+    if not (same and np.array_equal(image.frame(index), original.frame(index), equal_nan=True)):
+        raise InputError(
+            f"{image.name} differs from {original.name}, which was annotated. Leave out --images, "
+            "or give a copy of the annotated images."
+        )
+
+
 def marked_pairs(
     images: Source, annotations: Annotations, *, axes: str, channel: int | None
 ) -> list[tuple[Stack, Stack | None]]:
@@ -74,7 +84,12 @@ def marked_pairs(
         image, name = read_stack(file, axes=axes, channel=channel), name_below(file, images)
         if (place := file.parent.resolve() / file.name).is_relative_to(source):
             name = name_below(place, source)
+        elif file.resolve() == source:  # A link to it
+            name = source.name
         frames = by_name.pop(name, None)
+        original = source / name if is_folder(source) else source
+        if frames and original.exists() and not original.samefile(file):
+            _require_copy(image, read_stack(original, axes=axes, channel=channel), min(frames))
         pairs.append((image, marked_labels(image, frames, where) if frames else None))
     if not any(labels for _, labels in pairs):
         raise InputError(
