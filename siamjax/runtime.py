@@ -11,9 +11,9 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_disable_hlo_passes": "cse_barrier_expander",
 }
+_FRUGAL = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 def _accepted(options: dict[str, Any]) -> bool:
@@ -25,18 +25,21 @@ def _accepted(options: dict[str, Any]) -> bool:
 
 
 @functools.cache
-def compiler_options() -> dict[str, Any]:
-    """Options for `jax.jit(..., compiler_options=...)` that make the networks fast here."""
+def compiler_options(frugal: bool = False) -> dict[str, Any]:
+    """Options for `jax.jit(..., compiler_options=...)` that make the networks fast here.
+
+    `frugal` suits inference, and halves its scratch memory. It slows a train step a little.
+    """
     if jax.default_backend() != "cpu":
         return {}
-    if _accepted(_CPU_OPTIONS):
-        return _CPU_OPTIONS
-    return {name: value for name, value in _CPU_OPTIONS.items() if _accepted({name: value})}
+    if _accepted(options := _CPU_OPTIONS | (_FRUGAL if frugal else {})):
+        return options
+    return {name: value for name, value in options.items() if _accepted({name: value})}
 
 
-def jit(function: Callable[..., Any], **kwargs: Any) -> Any:
+def jit(function: Callable[..., Any], *, frugal: bool = False, **kwargs: Any) -> Any:
     """`jax.jit` with `compiler_options()`. JAX allows those on the outermost `jit` only."""
-    return jax.jit(function, compiler_options=compiler_options(), **kwargs)
+    return jax.jit(function, compiler_options=compiler_options(frugal), **kwargs)
 
 
 def run_once(function: Callable[..., Any], *args: Any) -> Any:

@@ -24,6 +24,7 @@ from siamjax.synthetic import cell_sheet, loose_cells
 from siamjax.training.optimizers import make_optimizer
 from siamjax.training.step import Example, Task, init_state, train_step
 
+memory = None
 with contextlib.suppress(ImportError):  # `--beside` may name a checkout without it.
     from siamjax import memory
 
@@ -104,7 +105,7 @@ def network(folder, preset, train, precision=None):
         np.savez(folder / "batch.npz", inputs=inputs, targets=targets)
     variables, inputs, targets = jax.device_put((variables, inputs, targets))
     if not train:
-        forward = runtime.jit(module.apply)
+        forward = runtime.jit(module.apply, **({"frugal": True} if memory else {}))
         return lambda _: np.asarray(forward(variables, *inputs))
     task = Task(
         module,

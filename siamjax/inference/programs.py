@@ -36,7 +36,7 @@ class Programs:
 
     def __init__(self, module: UNet, binning: int) -> None:
         self._module, self._binning = module, binning
-        self._run = runtime.jit(self._forward)
+        self._run = runtime.jit(self._forward, frugal=True)
         self._own: set[tuple[int, ...]] = set()
         self._wasted: dict[tuple[int, ...], float] = collections.defaultdict(float)
         self._lock = threading.Lock()  # Two threads would compile the same program twice.

@@ -42,6 +42,7 @@ def region_input(pixels: jax.Array, distance: jax.Array, clicked: ArrayLike) -> 
     standardised by its middle, so that dim and bright cells look alike.
     """
     side = len(pixels)
+    pixels = jax.lax.optimization_barrier(pixels)  # Fused into the sums, what made it runs slowly.
     bell = jnp.exp(-2 * jnp.linspace(-1, 1, side) ** 2)
     weights = (jnp.outer(bell, bell) / bell.sum() ** 2)[..., None]
     pixels -= (weights * pixels).sum(axis=(0, 1))

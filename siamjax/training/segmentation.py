@@ -61,10 +61,14 @@ def cross_entropy(
     Dividing by the pixels, and not by their weights, follows the thesis.
     """
     labels, weights = (centre_crop(target, logits.shape[1:3]) for target in targets)
-    logits = jnp.moveaxis(logits, -1, 0)  # Sums along a short last axis are not vectorised.
-    chosen = labels == jnp.arange(len(logits))[:, None, None, None]
-    losses = -(jax.nn.log_softmax(logits, axis=0) * chosen).sum(axis=0)
-    return (weights * losses).sum(), jnp.count_nonzero(weights).astype(jnp.float32)
+    # Class by class, as a sum along a short axis is several times slower.
+    planes = list(jnp.moveaxis(logits, -1, 0))
+    top = jax.lax.stop_gradient(functools.reduce(jnp.maximum, planes))
+    chosen = sum(jnp.where(labels == index, plane - top, 0) for index, plane in enumerate(planes))
+    losses = jnp.log(sum(jnp.exp(plane - top) for plane in planes)) - chosen
+    return jax.lax.optimization_barrier(weights * losses).sum(), jnp.count_nonzero(weights).astype(
+        jnp.float32
+    )
 
 
 def segmentation_task(
