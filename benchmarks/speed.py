@@ -19,6 +19,7 @@ _PAPERS, _COMPACT = ("isbi_unet", "isbi_siamunet", "ctc_combo"), ("cells", "trac
 _TORCH = {
     "PyTorch eager": {},
     "PyTorch channels last": {"channels_last": True},
+    "PyTorch keeping memory": {"channels_last": True, "keep": True},
     "PyTorch compiled": {"channels_last": True, "compiled": True},
     "PyTorch bfloat16": {"channels_last": True, "bfloat16": True},
 }

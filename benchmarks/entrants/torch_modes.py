@@ -1,6 +1,8 @@
 """PyTorch's entrants, on the network and batch that `ours.network` left."""
 
+import ctypes
 import json
+import platform
 
 import numpy as np
 import torch
@@ -35,7 +37,10 @@ def _update(net, *, name, learning_rate, momentum, weight_decay, **_):
     return step
 
 
-def network(folder, train, channels_last=False, bfloat16=False, compiled=False):
+def network(folder, train, channels_last=False, bfloat16=False, compiled=False, keep=False):
+    if keep and platform.libc_ver()[0] == "glibc":  # As siamjax does: never unmap, never trim.
+        ctypes.CDLL(None).mallopt(-4, 0)
+        ctypes.CDLL(None).mallopt(-1, -1)
     case, batch = json.loads((folder / "case.json").read_bytes()), np.load(folder / "batch.npz")
     layout = torch.channels_last if channels_last else torch.contiguous_format
     net = twin(case["module"], np.load(folder / "weights.npz"), batch["inputs"].shape[1:])
