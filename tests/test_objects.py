@@ -15,7 +15,7 @@ from siamjax.inference.network import Network
 from siamjax.inference.programs import _enlarge
 from siamjax.inference.tiling import spans
 from siamjax.models import SiamUNet, UNet
-from siamjax.scaling import Levelled, level
+from siamjax.scaling import level
 from siamjax.streams import ahead
 from siamjax.training.feed import boxes
 from siamjax.training.tuning import Case, tune, with_margin
