@@ -101,7 +101,7 @@ def tracer_run(tmp_path_factory):
         tifffile.imwrite(root / f"01/t{index:03d}.tif", image)
         if index:
             tifffile.imwrite(root / f"01_GT/SEG/man_seg{index:03d}.tif", ids * (ids % 2))
-    small = ["model.widths=(12,24,32)", "train.patch_size=48", "train.steps=500", "trace.views=2"]
+    small = ["model.widths=(12,24,32)", "train.patch_size=48", "train.steps=900", "trace.views=4"]
     flags = [f"--config.{setting}" for setting in small]
     run = tmp_path_factory.mktemp("tracer")
     assert main(["train", "--config=tracer", f"--images={root}", f"--workdir={run}", *flags]) == 0

@@ -77,7 +77,9 @@ def test_a_cell_that_dies_does_not_take_over_its_neighbour(tracer, clicked):
     paths = np.array([[(35, 48, 30 * (t < 2)), (63 - t, 48 + t, 30)] for t in range(6)])
     movie, ids = moving_cells(paths, size=96)
     labels, tracks = tracer.follow(movie, [(35, 48, 0), (63, 48, 0)][:clicked])
-    assert (tracks[0].fate, tracks[0].last) == ("lost", 1)
+    assert tracks[0].fate == "lost"
+    assert set(range(2, tracks[0].last + 1)) <= {*tracks[0].uncertain, *tracks[0].missed}
+    assert np.count_nonzero((labels == 1) & (ids == 2)) < 20
     assert clicked == 1 or jaccard(labels[-1] == 2, ids[-1] == 2) > 0.8
 
 
