@@ -23,7 +23,7 @@ _PATIENCE = 2  # A cell may be missed in this many frames in a row.
 _LEAST_SHARED = 0.3  # Of the smaller of a cell's expected and found masks
 _STEADY = 0.5  # A lower Jaccard index between those two lowers the confidence.
 _ALIKE = 0.6  # Below this likeness to its last picture, a cell may be gone.
-# The least that a cell keeps of its area, and if neighbours take most of what it claims
+# The least that a cell keeps of its area; and after a miss, or if neighbours take most of its claim
 _SPECK, _SQUEEZED = 0.1, 0.3
 _DAUGHTER = (0.2, 0.75)  # A daughter's area, as a share of her mother's
 
@@ -192,7 +192,8 @@ class Follower:
             largest = parts == 1 + np.bincount(parts.ravel(), minlength=2)[1:].argmax()
             own = Patch(cell.corner, largest)
             kept = own.area / _patch(cell).area
-            stays = own.area > (_SPECK if kept > 0.5 else _SQUEEZED) * before.area
+            returns = id in self._tracks and self._tracks[id].misses
+            stays = own.area > (_SPECK if kept > 0.5 and not returns else _SQUEEZED) * before.area
             labels[cell.box][(parts > 0) & ~(largest & stays)] = 0
             if stays:
                 shared = own.shared(before)
