@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -68,8 +67,7 @@ def _write_movies(found: Annotations, library: Library, plans: list[outputs.Outp
         if any(frame.marks for frame in own):
             movies.append(Movie(places))
             frames.append(own)
-    tracing: Any = SimpleNamespace(stacks=library.stacks, movies=movies)
-    planned = plan_movies(tracing, library.places, dict(enumerate(plans)))
+    planned = plan_movies(library.stacks, movies, library.places, dict(enumerate(plans)))
     for movie, own in zip(planned, frames, strict=True):
         _write_tracks(movie.paths[1], own, first=layouts.frame_number(movie.own.file) or 0)
 

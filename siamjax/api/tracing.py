@@ -118,7 +118,7 @@ def trace(
     files = [Path(tracing.stacks[file].name) for file in tracing.files]
     planned = outputs.plan_outputs(source, files, out, roles, exports, command="trace", zarr=zarr)
     plans = dict(zip(tracing.files, planned, strict=True))
-    movies = plan_movies(tracing, every, plans) if follow else []
+    movies = plan_movies(tracing.stacks, tracing.movies, every, plans) if follow else []
     written = [
         plan.path(role)
         for file, plan in plans.items()

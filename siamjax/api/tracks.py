@@ -15,6 +15,7 @@ from siamjax.errors import InputError
 from siamjax.exports.ctc import TRACKS, write_ctc
 from siamjax.io import layouts
 from siamjax.io.names import some
+from siamjax.io.stack import Stack
 from siamjax.io.write import remove_drafts, replacing
 from siamjax.streams import OnDemand
 from siamjax.tracing.movies import Movie, Place, Tracing
@@ -88,19 +89,22 @@ class MovieOutputs:
 
 
 def plan_movies(
-    tracing: Tracing, every: Sequence[list[Place]], plans: Mapping[int, Outputs]
+    stacks: Sequence[Stack],
+    movies: Sequence[Movie],
+    every: Sequence[list[Place]],
+    plans: Mapping[int, Outputs],
 ) -> list[MovieOutputs]:
-    """The outputs of the clicked movies among `every`, once it is sure that they lose nothing.
+    """The outputs of some `movies` among `every`, once it is sure that they lose nothing.
 
     A movie is named after its file or its folder and, if that holds others too, its first frame.
     """
 
     def home(places: list[Place]) -> Path:
-        file = Path(tracing.stacks[places[0][0]].name)
+        file = Path(stacks[places[0][0]].name)
         return file if places[0][0] == places[-1][0] else file.parent
 
     counts, found = collections.Counter(map(home, every)), dict[str, MovieOutputs]()
-    for movie in tracing.movies:
+    for movie in movies:
         (file, frame), where = movie.places[0], home(movie.places)
         plan, name = plans[file], plans[file].name
         if where != plan.file:

@@ -66,9 +66,8 @@ def cross_entropy(
     top = jax.lax.stop_gradient(functools.reduce(jnp.maximum, planes))
     chosen = sum(jnp.where(labels == index, plane - top, 0) for index, plane in enumerate(planes))
     losses = jnp.log(sum(jnp.exp(plane - top) for plane in planes)) - chosen
-    return jax.lax.optimization_barrier(weights * losses).sum(), jnp.count_nonzero(weights).astype(
-        jnp.float32
-    )
+    weighted = jax.lax.optimization_barrier(weights * losses)  # Fused into the sum, it runs slowly.
+    return weighted.sum(), jnp.count_nonzero(weights).astype(jnp.float32)
 
 
 def segmentation_task(
