@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from siamjax.api.self_training import self_train
     from siamjax.api.tracing import trace
     from siamjax.api.training import train
+    from siamjax.cluster import join
     from siamjax.config import load_config
 
 __version__ = "0.1.0"
@@ -21,6 +22,7 @@ __all__ = [
     "SomeFailedError",
     "evaluate",
     "inspect",
+    "join",
     "load",
     "load_config",
     "predict",
@@ -33,6 +35,7 @@ __all__ = [
 _HOMES = {
     "evaluate": "api.evaluation",
     "inspect": "api.inspection",
+    "join": "cluster",
     "load": "api.loading",
     "load_config": "config",
     "predict": "api.prediction",

@@ -12,6 +12,16 @@ class DivergedError(InputError):
     """Training produced a loss or weights that are not finite."""
 
 
+class DamagedError(InputError):
+    """A checkpoint cannot be read, or is not as it was saved."""
+
+
+class Terminated(SystemExit):
+    """Training got SIGTERM, and has saved. Uncaught, it ends Python quietly with status 143."""
+
+    code: int
+
+
 class SomeFailedError(InputError):
     """Some files of a folder could not be used. `written` lists the results of the others."""
 

@@ -74,7 +74,7 @@ def test_the_best_and_the_latest_survive_a_resume(tmp_path):
     fit_line(tmp_path, validate=losses)
     run, _ = fit_line(tmp_path, validate=losses, steps=10)
     assert run.steps() == {"best": 4, "latest": 10}
-    assert sorted(p.name for p in (tmp_path / "checkpoints").glob("[0-9]*")) == ["10", "4"]
+    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {"4", "8", "10"}
     assert [row["val_loss"] for row in run.metrics()] == list(losses.values())
 
 

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from siamjax import memory
 from siamjax.cells import CellScale
-from siamjax.checkpoints import Run, best_and_latest
+from siamjax.checkpoints import Row, Run
 from siamjax.config import checked
 from siamjax.dataset import Meaning
 from siamjax.errors import InputError
@@ -60,13 +60,12 @@ def load(run: str | os.PathLike[str], *, checkpoint: str = "best") -> Model:
     """The segmenter or tracer of a run folder, from its `best` or its `latest` checkpoint."""
     memory.reuse()
     folder = Run(run)
-    record, rows = folder.record(), folder.rows()
-    steps = best_and_latest(rows)
-    if not steps:
+    record = folder.record()
+    if not folder.saved():
         raise InputError(f"{run} has no checkpoint yet. Run `train --workdir={run}` to make one.")
-    if checkpoint not in steps:
+    if checkpoint not in ("best", "latest"):
         raise InputError(f"The checkpoint must be 'best' or 'latest', not {checkpoint!r}.")
-    config, step, stored = checked(record["config"]), steps[checkpoint], record["meaning"]
+    config, stored = checked(record["config"]), record["meaning"]
     if jax.default_backend() == "cpu":  # There bfloat16 is slower as well as coarser.
         config.model.precision = "float32"
     try:
@@ -80,18 +79,19 @@ def load(run: str | os.PathLike[str], *, checkpoint: str = "best") -> Model:
             f"The run.json in {run} is damaged ({error!r}). Restore a copy."
         ) from error
 
-    def weights(module: Any, *shapes: tuple[int, ...]) -> Any:
+    def weights(module: Any, *shapes: tuple[int, ...]) -> tuple[Row, int, Any]:
         inputs = [jax.ShapeDtypeStruct((1, *shape), jnp.float32) for shape in shapes]
         like = jax.eval_shape(lambda *arrays: module.init(jax.random.key(0), *arrays), *inputs)
-        return folder.restore(step, {"weights": like})["weights"]
+        row, parts = folder.open(checkpoint, {"weights": like})
+        return row, row["step"], parts["weights"]
 
     reading = (config.data.percentiles, config.data.channel)
     if isinstance(meaning, CellScale):
         method = build_method(config, meaning)
-        variables = weights(method.module, method.input_shape)
+        _, step, variables = weights(method.module, method.input_shape)
         return Tracer(method, variables, step, *reading, config.trace.min_confidence)
     module = build_module(config, len(meaning.values), meaning.stem)
     side = module.stride + 2 * module.margin
-    variables = weights(module, *[(side, side, meaning.channels)] * module.frames)
-    cuts = Cuts(**{name: x for name, x in rows[step].items() if name in Cuts._fields})
+    row, step, variables = weights(module, *[(side, side, meaning.channels)] * module.frames)
+    cuts = Cuts(**{name: x for name, x in row.items() if name in Cuts._fields})
     return Segmenter(module, variables, meaning, step, *reading, **config.predict, cuts=cuts)

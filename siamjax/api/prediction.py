@@ -4,10 +4,11 @@ import contextlib
 import dataclasses
 import errno
 import hashlib
+import itertools
 import logging
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -16,16 +17,17 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from siamjax import __version__
+from siamjax import __version__, cluster
 from siamjax.api import outputs
 from siamjax.api.loading import Model, load
+from siamjax.api.parts import Part, collect, own_frames
 from siamjax.collection import UNPAIRED, continues
 from siamjax.errors import InputError, SomeFailedError
 from siamjax.inference.network import Piece
 from siamjax.inference.segmenter import Segmenter
 from siamjax.io.layouts import in_sequence
 from siamjax.io.names import some
-from siamjax.io.rasters import WHOLE, Put, raster
+from siamjax.io.rasters import WHOLE, raster
 from siamjax.io.read import list_images, read_stack
 from siamjax.io.stack import Stack
 from siamjax.io.stamps import stamp_of
@@ -61,6 +63,12 @@ class _Job:
         self._digest = hashlib.sha256(repr((facts, options)).encode())
         for leaf in jax.tree.leaves(model.variables):
             self._digest.update(np.asarray(leaf).tobytes())
+        values = model.meaning.values
+        self._values = np.array(values, np.result_type(*map(np.min_scalar_type, values)))
+
+    @property
+    def identity(self) -> str:
+        return repr((self._digest.hexdigest(), self.exports))
 
     @contextlib.contextmanager
     def attempt(self, index: int) -> Iterator[None]:
@@ -75,6 +83,14 @@ class _Job:
                 raise
             self.failed[index] = str(error) or f"{self.plans[index].file} does not fit in memory."
             log.error("%s", self.failed[index])
+
+    def together(self, work: Callable[[], Any]) -> list[Any]:
+        """Each process's result of this work, after which all know of each file that failed."""
+        results, failures = zip(
+            *cluster.on_each(lambda: (work(), list(self.failed.items()))), strict=True
+        )
+        self.failed = {index: cause for found in failures for index, cause in found}
+        return list(results)
 
     def read(self, index: int) -> Stack:
         return read_stack(self.plans[index].file, axes=self.axes, channel=self.channel)
@@ -108,7 +124,10 @@ class _Job:
                 draw_objects(path, stack.frame(frame), labels.frame(frame)[..., 0])
         return [*map(plan.path, roles), *pictures]
 
-    def begin(self, index: int) -> tuple[Stack, str, Iterator[Piece]]:
+    def begin(
+        self, index: int, share: Callable[[int], range] = range
+    ) -> tuple[Stack, str, Iterator[Piece]]:
+        """`share` picks the frames to predict, given their number."""
         stamp, stack, before = self.stamp(index), self.read(index), None
         if index and self.model.takes_pairs and (self.sequence or in_sequence(stack.name)):
             with contextlib.suppress(InputError):  # A bad file must not spoil the next.
@@ -116,45 +135,43 @@ class _Job:
                 self.model.fitted(found).frame(len(found) - 1)
                 before = found
         linked = before and continues(before, stack, sequence=self.sequence)
-        return stack, stamp, self.model.pieces(stack, before=before if linked else None)
+        pieces = self.model.pieces(stack, before=before if linked else None, only=share(len(stack)))
+        return stack, stamp, pieces
 
-    def finish(
-        self, index: int, stack: Stack, stamp: str, pieces: Iterator[Piece], bar: tqdm
-    ) -> None:
+    def parts(self, stack: Stack, pieces: Iterator[Piece], bar: tqdm) -> Iterator[Part]:
+        """What the result images get. The bar moves on by 1 for the whole stack."""
+        meaning = self.model.meaning
+        for piece, ids in self.model.with_objects(pieces):
+            yield Part("prob", piece.frame, piece.box, meaning.shown(piece.probabilities))
+            if "classes" in self.roles:
+                chosen = piece.probabilities.argmax(axis=-1, keepdims=True)
+                yield Part("classes", piece.frame, piece.box, self._values[chosen])
+            if ids is not None:
+                yield Part("labels", piece.frame, WHOLE, ids[..., None])
+            bar.update(piece.probabilities[..., 0].size / math.prod(stack.shape[:3]))
+
+    def finish(self, index: int, stack: Stack, stamp: str, parts: Iterable[Part]) -> None:
         plan, meaning = self.plans[index], self.model.meaning
-        kind = np.result_type(*map(np.min_scalar_type, meaning.values))
 
         def opened(role: str, dtype: np.dtype | None, channels: int = 1) -> Any:
             if role not in self.roles:
                 return contextlib.nullcontext()
             return raster(plan.path(role), stack, dtype, channels=channels, stamp=stamp)
 
-        def write_images(put: Put) -> None:
-            with opened("classes", kind) as put_classes, opened("labels", None) as put_ids:
-                for piece, ids in self.model.with_objects(pieces):
-                    put(piece.frame, piece.box, meaning.shown(piece.probabilities))
-                    if put_classes:
-                        chosen = piece.probabilities.argmax(axis=-1, keepdims=True)
-                        put_classes(piece.frame, piece.box, np.array(meaning.values, kind)[chosen])
-                    if ids is not None:
-                        put_ids(piece.frame, WHOLE, ids[..., None])
-                    bar.update(piece.probabilities[..., 0].size / math.prod(stack.shape[:3]))
-
         # The probabilities appear last, so their stamp shows that all of this file's results do.
-        with opened("prob", np.dtype(np.float32), meaning.maps) as put:
-            write_images(put)
+        with opened("prob", np.dtype(np.float32), meaning.maps) as prob:
+            with opened("classes", self._values.dtype) as classes, opened("labels", None) as labels:
+                put = {"prob": prob, "classes": classes, "labels": labels}
+                for role, *part in parts:
+                    put[role](*part)
             if meaning.has_objects:
                 plan.remove_exports(len(stack))
                 plan.write_table(stack)
 
 
-def _work(job: _Job, todo: list[int], progress: bool) -> None:
-    """Predict these files."""
-    shown = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
-    bar = tqdm(
-        desc="Predicting", total=len(todo) + 1e-6, bar_format=shown, delay=3, disable=not progress
-    )
-    with bar, ThreadPoolExecutor(1) as pool:
+def _by_files(job: _Job, todo: list[int], bar: tqdm) -> None:
+    """Predict these files in this process."""
+    with ThreadPoolExecutor(1) as pool:
         begun: dict[int, Future] = {}
         for place, index in enumerate(todo):
             with job.attempt(index):
@@ -167,8 +184,63 @@ def _work(job: _Job, todo: list[int], progress: bool) -> None:
                         log.info(UNPAIRED)
                 if math.prod(stack.frame_shape) <= _SMALL:
                     begun = {n: pool.submit(job.begin, n) for n in todo[place + 1 : place + 2]}
-                job.finish(index, stack, stamp, pieces, bar)
+                job.finish(index, stack, stamp, job.parts(stack, pieces, bar))
             bar.update(place + 1 - bar.n)
+
+
+def _by_frames(job: _Job, index: int, bar: tqdm) -> None:
+    """Predict one file in all processes."""
+    stamp = cluster.on_first(lambda: job.stamp(index))
+
+    def make() -> Iterator[Part]:
+        stack, _, pieces = job.begin(index, own_frames)
+        return job.parts(stack, pieces, bar)
+
+    def write(parts: Iterable[Part]) -> None:
+        job.finish(index, job.read(index), stamp, parts)
+
+    collect(make, write, job.plans[index].path("prob"))
+
+
+def _work(job: _Job, todo: list[int], progress: bool) -> None:
+    """Each process takes as many whole files as the others. The rest are shared by their frames."""
+    whole = len(todo) - len(todo) % jax.process_count()
+    own, rest = todo[jax.process_index() : whole : jax.process_count()], todo[whole:]
+    with tqdm(
+        desc="Predicting",
+        total=len(own) + len(rest) + 1e-6,
+        bar_format="{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]",
+        delay=3,
+        disable=not (progress and cluster.is_first()),
+    ) as bar:
+        job.together(lambda: _by_files(job, own, bar))
+        for done, index in enumerate(rest, start=len(own) + 1):
+            with job.attempt(index):
+                _by_frames(job, index, bar)
+            bar.update(done - bar.n)
+
+
+def _export(job: _Job, out: Path) -> list[Path]:
+    """Write what is made from finished files, and list all their results."""
+
+    def own() -> list[tuple[int, list[str]]]:
+        found = []
+        for index in range(jax.process_index(), len(job.plans), jax.process_count()):
+            if index not in job.failed:
+                with job.attempt(index):
+                    paths = *map(job.plans[index].path, job.roles), *job.export(index)
+                    found.append((index, [str(path.relative_to(out)) for path in paths]))
+        return found
+
+    good = dict(sorted(itertools.chain.from_iterable(job.together(own))))
+    names = list(itertools.chain.from_iterable(good.values()))
+    if "coco" in job.exports and good:
+        stacks = ((job.plans[index], job.read(index)) for index in good)
+        results = ((plan, stack, range(len(stack))) for plan, stack in stacks)
+        names.append(
+            cluster.on_first(lambda: str(outputs.write_coco(results, out).relative_to(out)))
+        )
+    return [out / name for name in names]
 
 
 def predict(
@@ -187,6 +259,7 @@ def predict(
     """Segment a file, or each image of a folder, and return the result files in `out`.
 
     Results that the same model made of the same file are kept, so an interrupted call carries on.
+    After `join`, the processes that make this call share the work.
 
     Args:
         model: A model, or the run folder to load it from.
@@ -226,19 +299,12 @@ def predict(
         log.info(
             "As in the labels, objects wholly within %d pixels of the edge are left out.", margin
         )
-    todo = [index for index in range(len(plans)) if not job.is_done(index)]
+    cluster.require_alike("models, options or files", (job.identity, [p.name for p in plans]))
+    todo = cluster.on_first(lambda: [n for n in range(len(plans)) if not job.is_done(n)])
     if len(todo) < len(plans):
         log.info("%d of %d file(s) already have these results.", len(plans) - len(todo), len(plans))
     _work(job, todo, progress)
-    written, failed = [], job.failed
-    for index, plan in enumerate(plans):
-        if index not in failed:
-            with job.attempt(index):
-                written += [*map(plan.path, roles), *job.export(index)]
-    good = [index for index in range(len(plans)) if index not in failed]
-    if "coco" in exports and good:
-        stacks = ((plans[index], job.read(index)) for index in good)
-        written.append(outputs.write_coco(((p, s, range(len(s))) for p, s in stacks), out))
+    written, failed = _export(job, out), job.failed
     if failed:
         names = some([plans[index].file.name for index in failed])
         raise SomeFailedError(

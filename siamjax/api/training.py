@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from siamjax import memory
+from siamjax import cluster, memory
 from siamjax.api.loading import Model, load
 from siamjax.api.plans import plan_training
+from siamjax.api.resuming import describe_data, require_same_data
 from siamjax.checkpoints import Run
 from siamjax.collection import Pairs
 from siamjax.config import checked, flatten, load_config
@@ -131,7 +132,7 @@ def train(
     record = run.record() if run.exists() else {}  # Refuses a run.json of another program's.
     if not record and run.path.exists() and (run.path.is_file() or any(run.path.glob("[!.]*"))):
         raise InputError(f"{workdir} is in use but is not a run. Give a new or empty --workdir.")
-    done = run.steps().get("latest", 0)
+    done = max(run.saved(), default=0)
     if done:
         _require_same_settings(run, record or run.record(), config)
 
@@ -144,33 +145,36 @@ def train(
     dataset = plan.dataset
     held_out = some(dataset.validation) or "none"
     log.info("Training on %d frame(s), validating on %s.", len(dataset.train), held_out)
-    data = {
-        "fingerprint": dataset.fingerprint,
-        "train_frames": dataset.train,
-        "val_frames": dataset.validation,
-    }
-    if done and record["data"]["fingerprint"] != dataset.fingerprint:
-        raise InputError(
-            f"{workdir} was trained on other images or labels. Choose a new --workdir."
-        )
-    if done >= config.train.steps:
+    data = describe_data(dataset, pairs)
+    if done:
+        require_same_data(run, record, data)
+    if done >= config.train.steps and load(workdir, checkpoint="latest").step >= config.train.steps:
         log.info("%s has done %d steps. Raise --config.train.steps for more.", workdir, done)
         return load(workdir)
     if isinstance(labels, Annotations):
         config.data.labels = str(run.path / "traces")
-    store(dataset.meaning)
-    if isinstance(labels, Annotations) and not done:
-        write_annotations(run.path / "traces", labels)
+
+    def begin() -> None:
+        if run.exists() and (run.record(), max(run.saved(), default=0)) != (record, done):
+            raise InputError(f"Another `train` has just used {workdir}. Repeat the command.")
+        store(dataset.meaning)
+        if isinstance(labels, Annotations) and not done:
+            write_annotations(run.path / "traces", labels)
+
     options = {key: value for key, value in config.train.items() if key != "patch_size"}
     optimizer = make_optimizer(**config.optimizer, steps=config.train.steps)
-    fit(
-        plan.task,
-        plan.feed,
-        optimizer,
-        run,
-        plan.validate,
-        seed=config.seed,
-        progress=progress,
-        **options,
-    )
+    cluster.require_alike("settings or run folders", (config.to_dict() | {"data": None}, done))
+    cluster.require_alike("images or labels", data)
+    with run.locked():
+        cluster.on_first(begin)
+        fit(
+            plan.task,
+            plan.feed,
+            optimizer,
+            run,
+            plan.validate,
+            seed=config.seed,
+            progress=progress,
+            **options,
+        )
     return load(workdir)

@@ -3,12 +3,13 @@
 import argparse
 import logging
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
 from siamjax import __version__
-from siamjax.cli import annotate, demo, evaluate, inspect, predict, trace, train
-from siamjax.errors import InputError
+from siamjax.cli import annotate, demo, evaluate, inspect, predict, processes, trace, train
+from siamjax.errors import InputError, Terminated
 
 _COMMANDS = {
     "demo": demo,
@@ -19,6 +20,7 @@ _COMMANDS = {
     "evaluate": evaluate,
     "inspect": inspect,
 }
+_BROKEN_LINK = ("gloo", "nccl", "coordination", "connection")  # In JAX's errors
 
 
 class _Parser(argparse.ArgumentParser):
@@ -40,6 +42,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
                 name, help=command.__doc__, description=command.__doc__, allow_abbrev=False
             )
         )
+    for name in ("train", "predict"):
+        processes.add_arguments(commands.choices[name])
     if argv and argv[0] not in _COMMANDS and any(a.split("=")[0] == "--config" for a in argv):
         argv = ["train", *argv]
     args, rest = parser.parse_known_args(argv or ["--help"])
@@ -51,29 +55,41 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     return args
 
 
+def _explain(error: BaseException, joined: bool) -> tuple[int, str] | None:
+    """The exit status and the message, unless the error is a fault of this program's."""
+    if isinstance(error, KeyboardInterrupt):
+        return 130, "interrupted. The same `train` or `predict` command carries on."
+    if isinstance(error, Terminated):
+        return error.code, "terminated. The same `train` command carries on."
+    if isinstance(error, InputError | OSError):
+        return 2, str(error)
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+        return 2, "out of memory. Use smaller batches, patches or images."
+    if joined and any(word in str(error).lower() for word in _BROKEN_LINK):
+        return 3, "another process has ended or cannot be reached. Start all again to carry on."
+    return None
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 after a mistake that the user can mend."""
-    log, handler = logging.getLogger("siamjax"), logging.StreamHandler()
+    log, handler, joined = logging.getLogger("siamjax"), logging.StreamHandler(), False
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     log.propagate = False  # Orbax gives the root logger a handler of its own.
     try:
         args = _parse(list(sys.argv[1:] if argv is None else argv))
+        joined = processes.join(args)
         _COMMANDS[args.command].run(args)
-    except (InputError, OSError) as error:
-        print(f"siamjax: {error}", file=sys.stderr)
-        return 2
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
+    except (Exception, KeyboardInterrupt, Terminated) as error:
+        if not (known := _explain(error, joined)) and not joined:
             raise
-        print("siamjax: out of memory. Use smaller batches, patches or images.", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print(
-            "siamjax: interrupted. The same `train` or `predict` command carries on.",
-            file=sys.stderr,
-        )
-        return 130
+        status, message = known or (1, traceback.format_exc())
+        print(f"siamjax: {message}", file=sys.stderr)
+        if joined:
+            from siamjax import cluster
+
+            cluster.abandon(status)
+        return status
     finally:
         log.removeHandler(handler)
         log.propagate = True

@@ -35,4 +35,5 @@ def run(args: argparse.Namespace) -> None:
         export=args.export,
         zarr=args.zarr,
     )
-    print(*written, sep="\n")
+    if not args.process:
+        print(*written, sep="\n")

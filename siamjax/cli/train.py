@@ -71,4 +71,5 @@ def run(args: argparse.Namespace) -> None:
         model = self_train(config, args.workdir, **options)
     else:
         model = train(config, args.workdir)
-    print(f"The run is in {args.workdir}. Its best checkpoint is that of step {model.step}.")
+    if not args.process:
+        print(f"The run is in {args.workdir}. Its best checkpoint is that of step {model.step}.")

@@ -37,7 +37,7 @@ class Network:
     Attributes:
         binning: The module sees the mean of this many pixels each way; its logits are interpolated.
         tta: Average over all eight flips and quarter turns.
-        batch_size: The most tiles in one call.
+        batch_size: The most tiles in one call, on each device.
         tile: The longest side of a tile, or 0 for one that suits the module's width.
     """
 
@@ -81,7 +81,8 @@ class Network:
         sides = [span.side for span in tiles[0]]
         values = math.prod(sides) * self.module.widths[0] // (self.binning * self.module.stem) ** 2
         fit = (_CPU_BATCH if jax.default_backend() == "cpu" else _GPU_BATCH) // values
-        size = min(self.batch_size, shape[0] * len(tiles), fit) or 1
+        size = (min(self.batch_size, fit) or 1) * jax.local_device_count()
+        size = min(size, shape[0] * len(tiles)) or 1
 
         def cut(source: Levelled, rows: Span, cols: Span) -> np.ndarray:
             part = source.scaled((rows.read, cols.read))

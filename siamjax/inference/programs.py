@@ -32,6 +32,7 @@ class Programs:
 
     The first shapes get a program each. Later ones lie on a square canvas, which gives the same
     result, until the work wasted on its empty part would have paid for a program of their own.
+    A batch is shared among this process's devices.
     """
 
     def __init__(self, module: UNet, binning: int) -> None:
@@ -40,6 +41,7 @@ class Programs:
         self._own: set[tuple[int, ...]] = set()
         self._wasted: dict[tuple[int, ...], float] = collections.defaultdict(float)
         self._lock = threading.Lock()  # Two threads would compile the same program twice.
+        self._copies: tuple[Any, int, Any] = None, 0, None  # Weights, devices, their copies there
 
     def _forward(self, variables: Any, frames: list[jax.Array], filled: Any = None) -> jax.Array:
         binning, margin = self._binning, self._module.margin
@@ -56,6 +58,18 @@ class Programs:
             logits = _enlarge(logits, binning, axis + 2, 1 if filled is None else filled[axis])
         return jnp.moveaxis(jax.nn.softmax(jax.lax.optimization_barrier(logits), axis=0), 0, -1)
 
+    def _spread(self, variables: Any, frames: list[np.ndarray], *filled: np.ndarray) -> np.ndarray:
+        count = len(frames[0])
+        replicas = runtime.Replicas(jax.local_devices(), count)
+        if replicas.count == 1:
+            return np.asarray(self._run(variables, frames, *filled))
+        if self._copies[0] is not variables or self._copies[1] != replicas.count:
+            self._copies = variables, replicas.count, replicas.put(variables)
+        frames = [np.pad(x, [(0, -count % replicas.count), *[(0, 0)] * 3]) for x in frames]
+        inputs = replicas.put(frames, split=True)
+        with replicas.active():
+            return np.asarray(self._run(self._copies[2], inputs, *filled))[:count]
+
     def __call__(self, variables: Any, frames: list[np.ndarray], most: int) -> np.ndarray:
         """`most` is the longest side that a tile may have."""
         module, shape = self._module, frames[0].shape
@@ -69,14 +83,15 @@ class Programs:
             if len(self._own) < _FREE_SHAPES or self._wasted[shape] > _COMPILING or module.margin:
                 self._own.add(shape)
             if shape in self._own:
-                return np.asarray(self._run(variables, frames))
+                return self._spread(variables, frames)
             padding = (0, 0), (0, side - height), (0, side - width), (0, 0)
             filled = np.array([height, width], np.float32) / side
+            each = jax.local_device_count()
             results = [
-                self._run(variables, [np.pad(x[n : n + 1], padding) for x in frames], filled)
-                for n in range(count)
+                self._spread(variables, [np.pad(x[n : n + each], padding) for x in frames], filled)
+                for n in range(0, count, each)
             ]
-            return np.concatenate([np.asarray(result)[:, :height, :width] for result in results])
+            return np.concatenate([result[:, :height, :width] for result in results])
 
 
 programs_of = functools.cache(Programs)

@@ -107,14 +107,21 @@ class Segmenter:
         return self.meaning.paired and self.module.frames == 2
 
     def pieces(
-        self, stack: Stack, *, before: Stack | None = None, tta: bool | None = None
+        self,
+        stack: Stack,
+        *,
+        before: Stack | None = None,
+        tta: bool | None = None,
+        only: range | None = None,
     ) -> Iterator[Piece]:
         """Start on a stack, and give its class probabilities tile by tile.
 
-        With `before`, that stack's frames precede those that start a sequence here.
+        With `before`, that stack's frames precede those that start a sequence here. `only` takes
+        some of the frames.
         """
         stacks = self.fitted(stack), self.fitted(before or stack)
         count = len(stack)
+        only = range(count) if only is None else only
         previous = stack.predecessors(before) if self.takes_pairs else range(count)
         frames = OnDemand(
             count + len(stacks[1]),  # A negative index counts from the end of `before`.
@@ -128,8 +135,9 @@ class Segmenter:
             self.batch_size,
             self.tile,
         )
-        pairs = ((frames[previous[n]], frames[n])[::-1] for n in range(count))
-        return network.pieces(pairs, stack.shape)
+        pairs = ((frames[previous[n]], frames[n])[::-1] for n in only)
+        found = network.pieces(pairs, (len(only), *stack.shape[1:]))
+        return (piece._replace(frame=only[piece.frame]) for piece in found)
 
     def with_objects(self, pieces: Iterator[Piece]) -> Iterator[tuple[Piece, np.ndarray | None]]:
         """Each piece and, with a frame's last, the ids of the whole frame if the model has any."""

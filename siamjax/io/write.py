@@ -12,7 +12,7 @@ _DRAFT = re.compile(r"\.\d+-(?:old-)?(.*)", re.DOTALL)
 
 def _remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
+        shutil.rmtree(path, ignore_errors=True)  # Another process may be at it too.
     else:
         path.unlink(missing_ok=True)
 

@@ -64,6 +64,21 @@ class UpConv(nn.Module):
         return depth_to_space(blocks, self.size) + bias.astype(x.dtype)
 
 
+def _winograd(x: jax.Array, kernel: jax.Array, bias: jax.Array | None, padding: str) -> jax.Array:
+    """Each device convolves its own images. XLA cannot divide the loop over strips by itself."""
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.axis_names != ("batch",) or not mesh.are_all_axes_auto:
+        return winograd.convolve(x, kernel, bias, padding)
+    split, whole = jax.P("batch"), jax.P()
+    each = jax.shard_map(
+        lambda *arrays: winograd.convolve(*arrays, padding),
+        in_specs=(split, whole, whole),
+        out_specs=split,
+        check_vma=False,
+    )
+    return each(jnp.pad(x, [(0, -len(x) % mesh.size), *[(0, 0)] * 3]), kernel, bias)[: len(x)]
+
+
 def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array | None, padding: str) -> jax.Array:
     """A 3x3 convolution in the type of `x`. With a bias, that and a ReLU follow."""
     if (
@@ -73,7 +88,7 @@ def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array | None, padding: s
         and x.size // x.shape[-1] >= _WINOGRAD_PIXELS
         and min(x.shape[1:3]) >= 4
     ):
-        return winograd.convolve(x, kernel, bias, padding)
+        return _winograd(x, kernel, bias, padding)
     edges = "SAME" if padding == "zero" and jax.default_backend() != "cpu" else "VALID"
     # On a CPU, the weight gradient of a convolution that pads for itself is three times slower.
     if padding != "valid" and edges == "VALID":

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from siamjax.runtime import by_example
+
 
 class Example(NamedTuple):
     """One training example or, with a leading axis on each array, a batch."""
@@ -66,12 +68,14 @@ def train_step(
     """Draw one batch and learn from it. Returns the new state and the batch's loss.
 
     `key` is the same at each call: all randomness follows from it and `state.batches`.
+    On several devices it is the same computation: XLA sums the gradients, the loss and batch
+    norm's statistics across them.
     Keep this out of `lax.scan`: inside a loop, XLA's CPU back end runs the convolutions'
     gradients more than ten times slower.
     """
     draw_key, dropout_key = jax.random.split(key)
-    indices = state.batches * batch_size + jnp.arange(batch_size)
-    batch = jax.vmap(task.draw, in_axes=(None, None, 0))(data, draw_key, indices)
+    indices = by_example(state.batches * batch_size + jnp.arange(batch_size))
+    batch = by_example(jax.vmap(task.draw, in_axes=(None, None, 0))(data, draw_key, indices))
 
     def objective(params: Any) -> tuple[jax.Array, Any]:
         outputs, statistics = task.module.apply(
