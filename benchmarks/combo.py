@@ -13,7 +13,6 @@ import argparse
 import functools
 import json
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -23,10 +22,10 @@ from scipy import ndimage
 
 from siamjax import load
 from siamjax.cells import Cell, edge_clicks, find_cells
+from siamjax.experiments import saved, table, write_report
 from siamjax.geometry import fill
 from siamjax.inference.segmenter import Segmenter
 from siamjax.io.pairs import read_pairs
-from siamjax.io.write import replacing
 from siamjax.metrics import confusion, object_scores, pixel_scores, surface_distances
 from siamjax.tracing.tracer import Tracer
 from siamjax.tracing.verdicts import Trace
@@ -74,15 +73,6 @@ def train(cases: list[Case], folder: Path, flags: list[str], *, shots: str = "al
         _, seconds = siamjax("train", *data, f"--workdir={folder / 'run'}", held_out, *flags)
         timing.write_text(json.dumps(np.nan if resumed else seconds))
     return float(json.loads(timing.read_bytes()))
-
-
-def saved(path: Path, measure: Callable[[], dict[str, float]]) -> dict[str, float]:
-    """The figures in a file, which are measured only if it is not there yet."""
-    if not path.exists():
-        figures = measure()
-        with replacing(path) as draft:
-            draft.write_text(json.dumps(figures))
-    return json.loads(path.read_bytes())
 
 
 def write_clicks(path: Path, clicks: dict[str, np.ndarray]) -> None:
@@ -167,15 +157,6 @@ def test(run: Path, partner: Path | None, cases: list[Case], starts: int) -> dic
     return result | {name: int(chosen.sum()) for name, chosen in counts.items()}
 
 
-def report(title: str, results: list[dict[str, float]]) -> None:
-    print(f"{title}: mean (standard deviation) of {len(results)} split(s)")
-    for name in results[0]:
-        values = [result[name] for result in results if name in result]
-        spread = f"({np.std(values, ddof=1):.4f})" if len(values) > 1 else ""
-        figure = sum(values) if name.startswith("traces") else f"{np.mean(values):.4f} {spread}"
-        print(f"  {name:26}{figure}", flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("images", type=Path, help="a Cell Tracking Challenge set, or a folder")
@@ -189,8 +170,8 @@ def main() -> None:
     parser.add_argument("--partner", help="a config already run in --out, to score both together")
     args, flags = parser.parse_known_args()
     cases = read_cases(args.images, args.labels)
+    results: dict[str, list[dict[str, float]]] = {}
     for shots in args.shots.split(","):
-        results = []
         for split in range(args.splits):
             known, unknown = choose(len(cases), shots, split)
             tested = read_cases(*args.test) if args.test else [cases[i] for i in unknown]
@@ -202,9 +183,10 @@ def main() -> None:
             settings = [f"--config={args.config}", f"--config.seed={split}", *flags]
             seconds = train([cases[i] for i in known], folder, settings, shots=shots)
             measure = functools.partial(test, folder / "run", partner, tested, args.starts)
-            results.append(saved(folder / "result.json", measure) | {"train seconds": seconds})
-        if results:
-            report(f"{args.config}, k = {shots}", results)
+            scores = saved(folder / "result.json", measure) | {"train seconds": seconds}
+            results.setdefault(f"k={shots}", []).append(scores)
+    write_report(args.out / Path(args.config).stem, results)
+    print(table(results))
 
 
 if __name__ == "__main__":

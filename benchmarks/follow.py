@@ -16,10 +16,11 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from combo import report, saved, write_clicks
+from combo import write_clicks
 from command import siamjax
 
 from siamjax.cells import edge_clicks, find_cells
+from siamjax.experiments import saved, table
 from siamjax.io import layouts
 from siamjax.metrics import confusion, pixel_scores
 
@@ -91,15 +92,16 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--starts", type=int, default=3, help="sets of random clicks")
     args, flags = parser.parse_known_args()
+    results: dict[str, list[dict[str, float]]] = {"02": [], "01": []}
     for known, unknown in (("01", "02"), ("02", "01")):
-        run, results = args.out / f"tracer-{known}", []
+        run = args.out / f"tracer-{known}"
         data = f"--images={args.root / known}", f"--labels={args.root}"
         siamjax("train", "--config=tracer", *data, f"--workdir={run}", *flags)
         for seed in range(args.starts):
             out = args.out / f"followed-{unknown}-start{seed}"
             measure = functools.partial(test, args.root, unknown, run, out, seed)
-            results.append(saved(out / "result.json", measure))
-        report(f"Trained on {known}, followed through {unknown}", results)
+            results[unknown].append(saved(out / "result.json", measure))
+    print(table({f"followed through {name}": runs for name, runs in results.items()}))
 
 
 if __name__ == "__main__":

@@ -7,11 +7,14 @@ go to `train`; give each set of them its own `--out`.
 """
 
 import argparse
+import functools
 import json
 from pathlib import Path
 
 import numpy as np
 from command import siamjax
+
+from siamjax.experiments import saved
 
 METRICS = (
     "v_rand_thin_slice_mean,v_rand_thin,v_rand_thin_split,v_rand_thin_merge,v_info_thin,"
@@ -56,11 +59,9 @@ def main() -> None:
     results = []
     for seed in range(args.seeds):
         folder = args.out / f"{Path(args.config).stem}-seed{seed}"
-        saved = folder / "result.json"
-        if not saved.exists():
-            flags = [f"--config={args.config}", f"--config.seed={seed}", *overrides]
-            saved.write_text(json.dumps(measure(args.data, folder, flags, args.first)))
-        results.append(json.loads(saved.read_bytes()))
+        flags = [f"--config={args.config}", f"--config.seed={seed}", *overrides]
+        run = functools.partial(measure, args.data, folder, flags, args.first)
+        results.append(saved(folder / "result.json", run))
     for name in results[0]:
         values = np.array([result[name] for result in results])
         seeds = f"  seeds {values.round(4)}" if values.ndim == 1 else ""

@@ -13,9 +13,10 @@ import functools
 from pathlib import Path
 
 import numpy as np
-from combo import FOLDS, choose, read_cases, report, saved, test, train, write_clicks
+from combo import FOLDS, choose, read_cases, test, train, write_clicks
 
 from siamjax.cells import edge_clicks, find_cells
+from siamjax.experiments import saved, table, write_report
 
 SOURCES = {
     "masks": "the true masks",
@@ -48,14 +49,13 @@ def main() -> None:
         for source, found in results.items():
             folder, settings = args.out / f"from-{source}-{name}", ["--config=cells", seed, *flags]
             if source != "masks":
-                write_clicks(table := folder / "clicks.csv", clicks)
-                settings += [f"--tracer={tracer / 'run'}", f"--clicks={table}"]
+                write_clicks(file := folder / "clicks.csv", clicks)
+                settings += [f"--tracer={tracer / 'run'}", f"--clicks={file}"]
             train(clicked, folder, settings + ["--complete"] * (source == "traces"))
             measure = functools.partial(test, folder / "run", None, tested, 0)
             found.append(saved(folder / "result.json", measure))
-    for source, found in results.items():
-        report(f"cells from {SOURCES[source]}", found)
-        print("  jaccard by split         ", *(f"{result['jaccard']:.4f}" for result in found))
+    write_report(args.out / "self-training", results)
+    print(table(results))
 
 
 if __name__ == "__main__":

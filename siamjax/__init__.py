@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 from siamjax.errors import InputError, SomeFailedError
 
 if TYPE_CHECKING:
+    from siamjax.api.ablation import ablate
     from siamjax.api.evaluation import evaluate
     from siamjax.api.inspection import inspect
     from siamjax.api.loading import load
     from siamjax.api.prediction import predict
+    from siamjax.api.propagation import propagate
     from siamjax.api.self_training import self_train
     from siamjax.api.tracing import trace
     from siamjax.api.training import train
@@ -20,12 +22,14 @@ __version__ = "0.1.0"
 __all__ = [
     "InputError",
     "SomeFailedError",
+    "ablate",
     "evaluate",
     "inspect",
     "join",
     "load",
     "load_config",
     "predict",
+    "propagate",
     "self_train",
     "trace",
     "train",
@@ -33,12 +37,14 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `evaluate` never load JAX.
 _HOMES = {
+    "ablate": "api.ablation",
     "evaluate": "api.evaluation",
     "inspect": "api.inspection",
     "join": "cluster",
     "load": "api.loading",
     "load_config": "config",
     "predict": "api.prediction",
+    "propagate": "api.propagation",
     "self_train": "api.self_training",
     "trace": "api.tracing",
     "train": "api.training",

@@ -43,6 +43,12 @@ def predecessors(stacks: Sequence[Stack], *, sequence: bool, singles: bool = Fal
     return previous
 
 
+def successors(previous: Sequence[int] | np.ndarray) -> list[int]:
+    """From `predecessors`, the index of the frame after each, or its own if there is none."""
+    after = {int(before): index for index, before in enumerate(previous) if before != index}
+    return [after.get(index, index) for index in range(len(previous))]
+
+
 class Collection:
     """Images and their labels, frame by frame.
 

@@ -58,6 +58,11 @@ _SHARE = _Rule(float, "a number from 0 to 1", lambda v: 0 <= v <= 1)
 _RATE = _Rule(float, "a number from 0 to below 1", lambda v: 0 <= v < 1)
 _ANGLE = _Rule(float, "a number from -360 to 360", lambda v: abs(v) <= 360)
 _SLANT = _Rule(float, "a number from -60 to 60", lambda v: abs(v) <= 60)
+_SIZE = _Rule(
+    tuple,
+    "() or (height, width), each from 8 to 8192",
+    lambda v: not v or _tuple(_whole(8, 8192), 2, 2).allows(v),
+)
 _PERCENTILES = _Rule(
     tuple,
     "two rising numbers from 0 to 100",
@@ -69,9 +74,13 @@ SETTINGS: dict[str, tuple[Any, _Rule]] = {
     "seed": (0, _whole(0)),
     "data.images": ("", _TEXT),
     "data.labels": ("", _TEXT),
+    "data.videos": ((), _tuple(_TEXT)),
     "data.axes": ("", _TEXT),
     "data.channel": (None, _whole(0)),
     "data.sequence": (False, _FLAG),
+    "data.align": (False, _FLAG),
+    "data.grey": (False, _FLAG),
+    "data.size": ((), _SIZE),
     "data.val_frames": (None, _tuple(_whole(0))),
     "data.val_stride": (10, _whole(2)),
     "data.ignore_label": (None, _whole(-(2**31), 2**32)),
@@ -80,7 +89,7 @@ SETTINGS: dict[str, tuple[Any, _Rule]] = {
     "data.boundaries": (False, _FLAG),
     "data.membrane_label": (None, _whole(-(2**31), 2**32)),
     "data.percentiles": ((0.0, 100.0), _PERCENTILES),
-    "model.name": ("unet", _choice("unet", "siamunet", "combo", "region")),
+    "model.name": ("unet", _choice("unet", "siamunet", "combo", "region", "video")),
     "model.widths": ((64, 128, 256, 512, 1024), _tuple(_whole(1, 4096), 2, 8)),
     "model.padding": ("reflect", _choice("reflect", "zero", "valid")),
     "model.dropout": (0.5, _RATE),
@@ -88,6 +97,8 @@ SETTINGS: dict[str, tuple[Any, _Rule]] = {
     "model.stem": (1, _whole(1, 8)),
     "model.precision": ("float32", _choice("float32", "bfloat16")),
     "model.previous_width": (1.0, _Rule(float, "above 0 and at most 1", lambda v: 0 < v <= 1)),
+    "model.neighbours": (1, _whole(1, 2)),
+    "model.fusion": ("bottom", _choice("bottom", "levels", "shared", "input")),
     "augment.flip_rows": (False, _FLAG),
     "augment.flip_cols": (False, _FLAG),
     "augment.rotations": (1, _whole(1, 3600)),
@@ -116,6 +127,7 @@ SETTINGS: dict[str, tuple[Any, _Rule]] = {
     "optimizer.weight_decay": (0.0, _AMOUNT),
     "optimizer.schedule": ("constant", _choice("constant", "cosine", "linear")),
     "optimizer.warmup": (0.0, _RATE),
+    "train.init": ("", _TEXT),
     "train.steps": (1000, _whole(1)),
     "train.batch_size": (1, _whole(1, 65_536)),
     "train.accumulate": (1, _whole(1, 65_536)),
@@ -132,6 +144,10 @@ SETTINGS: dict[str, tuple[Any, _Rule]] = {
     "combo.jitter": (3.0, _AMOUNT),
     "combo.copies": (0, _whole(0, 65_536)),
     "region.neighbours": (0.0, _SHARE),
+    "video.label": (None, _whole(1, 2**32)),
+    "video.first_steps": (50, _whole(0)),
+    "video.steps_per_frame": (0, _whole(0)),
+    "video.threshold": (0.5, _Rule(float, "above 0 and below 1", lambda v: 0 < v < 1)),
     "trace.steps": (None, _whole(1, 256)),
     "trace.views": (4, _whole(1, 8)),
     "trace.min_confidence": (0.8, _SHARE),
@@ -191,11 +207,11 @@ def checked(settings: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     return config
 
 
-def presets() -> dict[str, Path]:
+def presets(suffix: str = ".py") -> dict[str, Path]:
     """The file of each preset. A wheel holds them inside the package, a checkout beside it."""
     package = Path(__file__).parent
     folder = package / "presets" if (package / "presets").is_dir() else package.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("[!_.]*.py"))}
+    return {path.stem: path for path in sorted(folder.glob(f"[!_.]*{suffix}"))}
 
 
 def load_config(source: str | os.PathLike[str]) -> ConfigDict:
@@ -213,3 +229,8 @@ def load_config(source: str | os.PathLike[str]) -> ConfigDict:
             f"It failed with {type(error).__name__}: {error}"
         ) from error
     return checked(settings)
+
+
+def as_config(config: ConfigDict | str | os.PathLike[str]) -> ConfigDict:
+    """A checked copy of a config, or that of a preset's name or a file."""
+    return load_config(config) if isinstance(config, str | os.PathLike) else checked(config)

@@ -1,12 +1,13 @@
 """From images and labels of classes to what training needs: scaled frames, weights and a split."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from siamjax.collection import Collection, fingerprint, split_frames
+from siamjax.collection import Collection, fingerprint, split_frames, successors
 from siamjax.errors import InputError
 from siamjax.io.layouts import OUTLINES
 from siamjax.labels import MAX_CLASSES, boundary_weights, foreground_is_membrane, label_values
@@ -74,6 +75,16 @@ class Dataset:
     validation: tuple[int, ...]
     meaning: Meaning
     fingerprint: str
+
+    @functools.cached_property
+    def _following(self) -> list[int]:
+        return successors(self.previous)
+
+    def around(self, index: int) -> tuple[int, int, int]:
+        """A frame, the one before and the one after. It stands in for those that it lacks."""
+        if not self.meaning.paired:
+            return index, index, index
+        return index, self.previous[index], self._following[index]
 
 
 def _survey(source: Collection, ignore: int | None) -> tuple[tuple[int, ...], list[int]]:

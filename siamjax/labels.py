@@ -7,6 +7,7 @@ from scipy import ndimage
 from skimage import measure
 
 from siamjax.errors import InputError
+from siamjax.io.stack import Stack
 
 MAX_CLASSES = 32
 
@@ -53,6 +54,21 @@ def label_values(
                 "and probabilities as a float TIFF from 0 to 1."
             )
     return values
+
+
+def is_probability(stack: Stack) -> bool:
+    """Whether a prediction holds probabilities, rather than labels."""
+    if stack.dtype.kind != "f":
+        return False
+    frames = stack.frames
+    if frames.min() >= 0 and frames.max() <= 1 + 1e-6:
+        return True
+    if (frames % 1).any():
+        raise InputError(
+            f"{stack.name} holds fractions from {frames.min():g} to {frames.max():g}. "
+            "Give probabilities from 0 to 1, or whole-numbered labels."
+        )
+    return False
 
 
 def foreground_is_membrane(

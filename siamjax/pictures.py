@@ -1,6 +1,6 @@
 """Pictures for people: training curves, and predictions drawn over their images."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +35,25 @@ def draw_curves(path: Path, history: Sequence[dict[str, float]]) -> None:
             axes.plot(*zip(*points, strict=True), ".-", label=name)
         axes.grid(alpha=0.3)
         axes.legend()
+    _save(figure, path)
+
+
+def draw_spread(path: Path, values: Mapping[str, Mapping[str, Sequence[float]]]) -> None:
+    """A panel for each metric, with each variant's runs, their mean and standard deviation."""
+    columns, variants = min(len(values), 3) or 1, max(map(len, values.values()), default=0)
+    rows = -(-len(values) // columns) or 1
+    figure = Figure(figsize=(4.4 * columns, rows * (1 + 0.3 * variants)), layout="constrained")
+    for place, (metric, groups) in enumerate(values.items(), start=1):
+        axes = figure.add_subplot(rows, columns, place, title=metric)
+        for line, runs in enumerate(groups.values()):
+            spread = np.std(runs, ddof=1) if runs[1:] else 0
+            axes.errorbar(np.mean(runs), line, xerr=spread, fmt="o", color=_AGREED, capsize=4)
+            axes.plot(runs, [line] * len(runs), "k|")
+        axes.set_yticks(range(len(groups)), list(groups))
+        axes.set_ylim(len(groups) - 0.5, -0.5)
+        axes.locator_params("x", nbins=5)
+        axes.grid(axis="x", alpha=0.3)
+    figure.supxlabel("Ticks are runs; dots and bars their mean and standard deviation.", size=9)
     _save(figure, path)
 
 

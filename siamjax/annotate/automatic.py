@@ -8,6 +8,7 @@ import numpy as np
 
 from siamjax.annotate.library import Library
 from siamjax.api.loading import load
+from siamjax.collection import successors
 from siamjax.errors import InputError
 from siamjax.exports.contours import rings_by_id
 from siamjax.inference.segmenter import Segmenter
@@ -27,11 +28,12 @@ class Automatic:
         return model
 
     def _find(self, index: int) -> dict[int, list[list[int]]]:
-        places = [self._library.locate(index)]
-        if self._model.takes_pairs and (before := self._library.previous[index]) != index:
-            places.insert(0, self._library.locate(before))
+        previous, near = self._library.previous, {index}
+        if self._model.takes_pairs:
+            near |= {previous[index], successors(previous)[index]}
+        places = map(self._library.locate, order := sorted(near))
         frames = np.stack([self._model.fitted(stack).frame(frame) for stack, frame in places])
-        return rings_by_id(self._model.segment(frames, axes="TYXC")[-1])
+        return rings_by_id(self._model.segment(frames, axes="TYXC")[order.index(index)])
 
     def objects(self, index: int) -> dict[int, list[list[int]]]:
         """The rings of a frame's objects, by id."""

@@ -3,43 +3,41 @@
 import difflib
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from siamjax.api import shapes
+from siamjax.api.video_scores import score_videos
 from siamjax.errors import InputError
 from siamjax.io.pairs import read_pairs
 from siamjax.io.read import Source, as_map
 from siamjax.io.stack import Stack
-from siamjax.labels import foreground_is_membrane, label_values
-from siamjax.metrics import Confusion, confusion, isbi, objects, pixel_scores, pixels, surfaces
+from siamjax.labels import foreground_is_membrane, is_probability, label_values
+from siamjax.metrics import (
+    Confusion,
+    confusion,
+    davis,
+    isbi,
+    objects,
+    pixel_scores,
+    pixels,
+    surfaces,
+)
 
 log = logging.getLogger(__name__)
 
-METRICS = (*pixels.NAMES, *isbi.NAMES, *objects.NAMES, *surfaces.NAMES)
+METRICS = (*pixels.NAMES, *isbi.NAMES, *objects.NAMES, *surfaces.NAMES, *davis.NAMES)
 
 
 def _names(metrics: str | Sequence[str]) -> list[str]:
     names = [name.strip() for name in (metrics.split(",") if isinstance(metrics, str) else metrics)]
+    names = [each for name in names for each in (davis.NUMBERS if name == "davis" else [name])]
     for name in names:
         if name not in METRICS:
             choices = difflib.get_close_matches(name, METRICS) or METRICS
             raise InputError(f"--metrics: '{name}' is no metric. Try {', '.join(choices)}.")
     return names
-
-
-def _is_probability(stack: Stack) -> bool:
-    frames = stack.frames
-    if frames.dtype.kind != "f":
-        return False
-    if frames.min() >= 0 and frames.max() <= 1 + 1e-6:
-        return True
-    if (frames % 1).any():
-        raise InputError(
-            f"{stack.name} holds fractions from {frames.min():g} to {frames.max():g}. "
-            "Give probabilities from 0 to 1, or whole-numbered labels."
-        )
-    return False
 
 
 def _values(stack: Stack, ignore: int | None, *, expect_ids: bool) -> set[int]:
@@ -51,7 +49,7 @@ def _objects(stacks: list[Stack], known: list[np.ndarray], ignore: int | None) -
     frames: list[np.ndarray] = []
     for stack in stacks:
         array = stack.frames[..., 0]
-        frames += list(array > 0.5 if _is_probability(stack) else array)
+        frames += list(array > 0.5 if is_probability(stack) else array)
     if ignore is not None:
         frames = [f * (k | (f != ignore)) for f, k in zip(frames, known, strict=True)]
     some_id = next((frame.flat[(frame != 0).argmax()] for frame in frames if frame.any()), 0)
@@ -67,7 +65,7 @@ def _chances(
     stacks: list[Stack], true_values: set[int], label: int | None, *, expect_ids: bool
 ) -> list[np.ndarray]:
     """For each predicted frame, the chance of `label` or, without one, of the foreground."""
-    soft = [_is_probability(stack) for stack in stacks]
+    soft = [is_probability(stack) for stack in stacks]
     masks = [stack for stack, is_soft in zip(stacks, soft, strict=True) if not is_soft]
     values = {value for mask in masks for value in _values(mask, None, expect_ids=expect_ids)}
     # A binary prediction need not use the truth's two values.
@@ -110,15 +108,17 @@ def evaluate(
     iou: float = 0.5,
     spacing: Sequence[float] | None = None,
     volume: bool = False,
+    per_video: bool = False,
     axes: str = "",
-) -> dict[str, float | list[float]]:
+) -> dict[str, Any]:
     """Score a prediction. docs/metrics.md has the definitions, and how frames are pooled.
 
     Args:
         prediction: A file, folder or array: floats are the foreground's probability, and whole
             numbers are labels.
         truth: The labels, of the same shape. Folders are paired by file name.
-        metrics: Names from `METRICS`, as a sequence or separated by commas.
+        metrics: Names from `METRICS`, as a sequence or separated by commas. `davis` stands for
+            the benchmark's table and the thesis's other metrics.
         frames: Score only these, counted from 0 through the stack or the folder.
         label: The value to score; by default the higher of two, or else all but 0. With it,
             the objects are that value's connected parts.
@@ -128,19 +128,35 @@ def evaluate(
         iou: The least intersection over union of a pair, for the `instance_` metrics.
         spacing: A pixel's size for the distances: (Y, X) or, with `volume`, (Z, Y, X).
         volume: Take objects and distances in 3-D, rather than frame by frame.
+        per_video: Give each `davis_` and `video_` metric as a dictionary by video.
         axes: Overrides the prediction's axes, as in `ZYX`.
     """
     names = _names(metrics)
     if membrane not in ("auto", "background", "foreground"):
         raise InputError(f"--membrane must be auto, background or foreground, not '{membrane}'.")
     of_objects = bool(set(names) & set(objects.NAMES))
-    pairs = read_pairs(prediction, truth, axes=axes, scoring=True, objects=of_objects)
+    of_videos = [name for name in names if name in davis.NAMES]
+    if per_video and of_videos != names:
+        raise InputError("--per-video is for the metrics of videos. Give --metrics=davis.")
+    if of_videos and (frames is not None or ignore_label is not None or volume):
+        raise InputError(
+            f"{of_videos[0]} scores whole videos, as the benchmark does. Leave out --frames, "
+            "--ignore-label and --volume."
+        )
+    pairs = read_pairs(
+        prediction, truth, axes=axes, scoring=True, objects=of_objects or bool(of_videos)
+    )
     truths = [true for _, true in pairs if true]
+    predictions, scores = [as_map(predicted) for predicted, _ in pairs], {}
+    if of_videos:
+        both = list(zip(predictions, truths, strict=True))
+        scores = score_videos(both, of_videos, label=label, apart=per_video)
+        if of_videos == names:
+            return scores
     of_shapes = of_objects or bool(set(names) & set(surfaces.NAMES))
     values = {v for true in truths for v in _values(true, ignore_label, expect_ids=of_shapes)}
     if label is not None and label not in values:
         raise InputError(f"--label={label} does not occur in the truth.")
-    predictions = [as_map(predicted) for predicted, _ in pairs]
     chances = _chances(predictions, values, label, expect_ids=of_shapes)
     masks = [frame[..., 0] for true in truths for frame in true.frames]
     if frames is not None and not (len(frames) and all(0 <= i < len(masks) for i in frames)):
@@ -153,7 +169,7 @@ def evaluate(
     positive = [mask != _background(values) if label is None else mask == label for mask in masks]
 
     counts = [confusion(found[i], positive[i], known[i]) for i in chosen]
-    scores: dict[str, float | list[float]] = {
+    scores |= {
         name: float(value) for name, value in pixel_scores(Confusion(*np.sum(counts, 0))).items()
     }
     if set(names) & set(isbi.NAMES):

@@ -1,5 +1,6 @@
 """From a config to its network, and from a run folder to its model."""
 
+import dataclasses
 import os
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from siamjax import memory
+from siamjax.augment import Augmentation
 from siamjax.cells import CellScale
 from siamjax.checkpoints import Row, Run
 from siamjax.config import checked
@@ -16,11 +18,18 @@ from siamjax.errors import InputError
 from siamjax.inference.segmenter import Segmenter
 from siamjax.models import CoMBO, SiamUNet, UNet
 from siamjax.objects import Cuts
+from siamjax.propagation.first_mask import FirstMask
+from siamjax.propagation.propagator import Propagator
+from siamjax.resizing import Framing
 from siamjax.tracing.region import RegionMethod
 from siamjax.tracing.tracer import Tracer
 from siamjax.tracing.walk import WalkMethod
+from siamjax.training.learner import Learner
+from siamjax.training.optimizers import make_optimizer
+from siamjax.training.step import Task
+from siamjax.training.video import video_task
 
-Model = Segmenter | Tracer
+Model = Segmenter | Tracer | Propagator
 
 
 def traces(config: ConfigDict) -> bool:
@@ -28,12 +37,17 @@ def traces(config: ConfigDict) -> bool:
     return config.model.name in ("combo", "region")
 
 
+def propagates(config: ConfigDict) -> bool:
+    """Whether a config describes a model that takes one object through one video."""
+    return bool(config.model.name == "video")
+
+
 def build_module(config: ConfigDict, classes: int, stem: int | None = None) -> UNet:
     """The U-Net or SiamU-Net that a config describes, perhaps with another `stem`."""
     options = config.model.to_dict() | {"stem": stem or config.model.stem}
-    name, previous_width = options.pop("name"), options.pop("previous_width")
-    if name == "siamunet":
-        return SiamUNet(classes, previous_width=previous_width, **options)
+    siamese = {key: options.pop(key) for key in ("previous_width", "neighbours", "fusion")}
+    if options.pop("name") == "siamunet":
+        return SiamUNet(classes, **siamese, **options)
     return UNet(classes, **options)
 
 
@@ -56,8 +70,39 @@ def build_method(config: ConfigDict, scale: CellScale) -> RegionMethod | WalkMet
     return WalkMethod(module, scale, side, steps, batch)
 
 
+def augmentation(config: ConfigDict) -> Augmentation:
+    return Augmentation(**{k: v for k, v in config.augment.items() if k != "self_pair"})
+
+
+def build_learner(config: ConfigDict, task: Task, *, batch_size: int) -> Learner:
+    """For fine-tuning on a video, with the config's optimiser at a constant rate."""
+    options = config.optimizer.to_dict() | {"schedule": "constant", "warmup": 0.0, "steps": 1}
+    settings = {"seed": config.seed, "batch_size": batch_size, "average": config.train.average}
+    return Learner(task, make_optimizer(**options), **settings)
+
+
+def build_propagator(config: ConfigDict) -> Propagator:
+    """The model of the preset video, without weights."""
+    if not 16 <= config.train.patch_size <= 512 or config.model.padding == "valid":
+        raise InputError(
+            "The model video needs a config.train.patch_size from 16 to 512, and a "
+            "config.model.padding of zero or reflect."
+        )
+    module = build_module(config, 2)
+    task = video_task(module, augmentation(config))
+    return Propagator(
+        module,
+        build_learner(config, task, batch_size=config.train.batch_size),
+        2 * config.train.patch_size,
+        config.data.percentiles,
+        config.video.steps_per_frame,
+        config.video.threshold,
+        config.data.channel,
+    )
+
+
 def load(run: str | os.PathLike[str], *, checkpoint: str = "best") -> Model:
-    """The segmenter or tracer of a run folder, from its `best` or its `latest` checkpoint."""
+    """The model of a run folder, from its `best` or its `latest` checkpoint."""
     memory.reuse()
     folder = Run(run)
     record = folder.record()
@@ -69,11 +114,11 @@ def load(run: str | os.PathLike[str], *, checkpoint: str = "best") -> Model:
     if jax.default_backend() == "cpu":  # There bfloat16 is slower as well as coarser.
         config.model.precision = "float32"
     try:
-        meaning = (
-            CellScale(**stored)
-            if traces(config)
-            else Meaning(**stored | {"values": tuple(stored["values"])})
-        )
+        meaning: Meaning | CellScale | FirstMask
+        if traces(config) or propagates(config):
+            meaning = (CellScale if traces(config) else FirstMask)(**stored)
+        else:
+            meaning = Meaning(**stored | {"values": tuple(stored["values"])})
     except (KeyError, TypeError) as error:
         raise InputError(
             f"The run.json in {run} is damaged ({error!r}). Restore a copy."
@@ -90,8 +135,14 @@ def load(run: str | os.PathLike[str], *, checkpoint: str = "best") -> Model:
         method = build_method(config, meaning)
         _, step, variables = weights(method.module, method.input_shape)
         return Tracer(method, variables, step, *reading, config.trace.min_confidence)
+    if isinstance(meaning, FirstMask):
+        model = build_propagator(config)
+        _, step, variables = weights(model.module, (model.size, model.size, meaning.channels + 2))
+        return dataclasses.replace(model, variables=variables, meaning=meaning, step=step)
     module = build_module(config, len(meaning.values), meaning.stem)
     side = module.stride + 2 * module.margin
     row, step, variables = weights(module, *[(side, side, meaning.channels)] * module.frames)
     cuts = Cuts(**{name: x for name, x in row.items() if name in Cuts._fields})
-    return Segmenter(module, variables, meaning, step, *reading, **config.predict, cuts=cuts)
+    framing = Framing(config.data.grey, config.data.size)
+    options = {**config.predict, "cuts": cuts, "align": config.data.align, "framing": framing}
+    return Segmenter(module, variables, meaning, step, *reading, **options)

@@ -28,6 +28,12 @@ _ENDINGS = {
 _OUTLINES = ("rois", "geojson")
 
 
+def state(path: Path) -> list[tuple[str, int, int]]:
+    """What changes when an image, which may be a folder, is saved again."""
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [(file.name, (found := file.stat()).st_size, found.st_mtime_ns) for file in files]
+
+
 def export_roles(exports: Sequence[str]) -> list[str]:
     """The exports that are one file for each input."""
     return [name for name in exports if name in _OUTLINES]
@@ -61,6 +67,8 @@ class Outputs:
     command: str
 
     def path(self, role: str) -> Path:
+        if role == "mask":  # As DAVIS names them
+            return self.out / f"{self.name}.png"
         ending = _ENDINGS.get(role) or f"{role}.{'ome.zarr' if self.zarr else 'tif'}"
         return self.out / f"{self.name}_{ending}"
 
@@ -139,7 +147,7 @@ def without_results(files: Sequence[Path], source: Path, out: Path) -> list[Path
     endings = tuple(f"_{role}{kind}" for role in _RASTERS for kind in (".tif", ".ome.zarr"))
 
     def named(file: Path) -> bool:
-        return file.name.endswith(endings) or file.parent.name.endswith("_RES")
+        return file.name.endswith((*endings, ".png")) or file.parent.name.endswith("_RES")
 
     return [
         file

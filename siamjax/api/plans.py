@@ -11,13 +11,23 @@ import numpy as np
 from ml_collections import ConfigDict
 from scipy import ndimage
 
-from siamjax.api.loading import build_method, build_module, traces
-from siamjax.augment import Augmentation
+from siamjax.api.loading import (
+    augmentation,
+    build_method,
+    build_module,
+    build_propagator,
+    propagates,
+    traces,
+)
 from siamjax.cells import CellDataset, CellScale, build_cells, cell_ids
-from siamjax.collection import UNPAIRED, Collection, Pairs
+from siamjax.collection import UNPAIRED, Collection, Pairs, fingerprint
 from siamjax.dataset import Dataset, build_dataset
 from siamjax.errors import InputError
 from siamjax.instances import Census, build_instances, without_margin
+from siamjax.propagation.first_mask import FirstFrame, FirstMask, the_object
+from siamjax.propagation.views import remember_first
+from siamjax.resizing import Framing
+from siamjax.scaling import level
 from siamjax.tracing.tracer import Tracer
 from siamjax.tracing.walk import WalkMethod
 from siamjax.training.cell_data import cells_to_device
@@ -29,20 +39,17 @@ from siamjax.training.segmentation import segmentation_task
 from siamjax.training.step import Task
 from siamjax.training.trace_validation import trace_validator
 from siamjax.training.validation import segmentation_validator
+from siamjax.training.video import video_task
 from siamjax.training.walk import walk_task
 
 log = logging.getLogger(__name__)
 
 
 class Plan(NamedTuple):
-    dataset: Dataset | CellDataset
+    dataset: Dataset | CellDataset | FirstFrame
     task: Task
     feed: Feed
     validate: Validate
-
-
-def _augmentation(config: ConfigDict) -> Augmentation:
-    return Augmentation(**{k: v for k, v in config.augment.items() if k != "self_pair"})
 
 
 def _data_options(config: ConfigDict, *more: str) -> dict[str, Any]:
@@ -61,7 +68,10 @@ def _segmenter_plan(
 ) -> Plan:
     """`zoom` multiplies the config's sizes in pixels."""
     module = build_module(config, len(dataset.meaning.values), dataset.meaning.stem)
-    settings, patch_size = _augmentation(config), config.train.patch_size
+    settings, patch_size = augmentation(config), config.train.patch_size
+    if config.augment.self_pair == 1:  # It never meets a neighbour, so it gets none later.
+        meaning = dataclasses.replace(dataset.meaning, paired=False)
+        dataset = dataclasses.replace(dataset, meaning=meaning)
     if zoom != 1:
         low, high = (max(round(sigma * zoom), 1) for sigma in settings.sigma)
         strength = settings.strength[0] * zoom, settings.strength[1] * zoom
@@ -77,11 +87,12 @@ def _segmenter_plan(
         patch_size=patch_size,
         steps=config.train.steps,
         seed=config.seed,
+        align=config.data.align,
         vary=vary,
     )
     options = {"steps": config.train.steps, "percentiles": config.data.percentiles}
     validate = segmentation_validator(
-        task, dataset, overlays, objects=objects, census=census, **options
+        task, dataset, overlays, objects=objects, census=census, align=config.data.align, **options
     )
     return Plan(dataset, task, feed, validate)
 
@@ -128,7 +139,7 @@ def _object_plan(
     elif not config.data.partial:
         log.info("All else in their frames is background. If some are unlabelled, give --partial.")
     zoom = float(np.clip(meaning.diameter / meaning.binning / meant, 0.4, 1.2))
-    if zoom < 0.5:  # Objects this small need every pixel.
+    if zoom < 0.5 and not config.train.init:  # Objects this small need every pixel.
         dataset = dataclasses.replace(dataset, meaning=dataclasses.replace(meaning, stem=1))
     vary = functools.partial(
         object_windows,
@@ -147,7 +158,7 @@ def _tracer_plan(
     dataset = build_cells(source, **_data_options(config))
     scale, percentiles = dataset.meaning, config.data.percentiles
     log.info("%d cell(s), typically %.0f pixels across.", len(dataset.cells), 2.63 * scale.radius)
-    method, settings = build_method(config, scale), _augmentation(config)
+    method, settings = build_method(config, scale), augmentation(config)
     if isinstance(method, WalkMethod):
         task = walk_task(method, settings, jitter=config.combo.jitter, copies=config.combo.copies)
     else:
@@ -165,14 +176,34 @@ def _tracer_plan(
     return Plan(dataset, task, lambda _: data, validate)
 
 
+def _video_plan(config: ConfigDict, source: Collection) -> Plan:
+    model, (first, second) = build_propagator(config), source.pixels
+    mask, value = the_object(source.masks[0], source.names[0], config.video.label)
+    *_, data = remember_first(level(first, model.percentiles), second, mask, model.size)
+    dataset = FirstFrame(
+        FirstMask.of(first, mask, value), fingerprint(value, [first, second, mask])
+    )
+    task = video_task(model.module, augmentation(config))
+    return Plan(dataset, task, lambda _: data, lambda *_: {})
+
+
 def plan_training(
     config: ConfigDict, pairs: Pairs, overlays: Path, store: Callable[[CellScale], None]
 ) -> Plan:
     """Validation draws into `overlays`, and calls `store` with what it has tuned."""
+    if any(framing := Framing(config.data.grey, config.data.size)):
+        if traces(config) or propagates(config) or config.data.objects:
+            raise InputError(
+                "config.data.grey and config.data.size are for classes. This config finds the "
+                "scale itself, and --channel chooses a channel."
+            )
+        pairs = [(framing.images(x), labels and framing.labels(labels)) for x, labels in pairs]
     source = Collection(pairs)
     if marks := [mark for frame in source.marked.values() for mark in frame.marks.values()]:
         flagged = sum(mark.flagged for mark in marks)
         log.info("%d of %d outline(s) are flagged, and left out.", flagged, len(marks))
+    if propagates(config):
+        return _video_plan(config, source)
     if traces(config):
         return _tracer_plan(config, source, overlays, store)
     previous = list(range(len(source)))

@@ -21,6 +21,7 @@ from siamjax import __version__, cluster
 from siamjax.api import outputs
 from siamjax.api.loading import Model, load
 from siamjax.api.parts import Part, collect, own_frames
+from siamjax.api.propagation import predict_video
 from siamjax.collection import UNPAIRED, continues
 from siamjax.errors import InputError, SomeFailedError
 from siamjax.inference.network import Piece
@@ -32,16 +33,11 @@ from siamjax.io.read import list_images, read_stack
 from siamjax.io.stack import Stack
 from siamjax.io.stamps import stamp_of
 from siamjax.overlays import draw_objects
+from siamjax.propagation.propagator import Propagator
 
 log = logging.getLogger(__name__)
 
 _SMALL = 2**25  # While a frame of up to this many values is written, the next file is begun.
-
-
-def _state(path: Path) -> list[tuple[str, int, int]]:
-    """What changes when an image, which may be a folder, is saved again."""
-    files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return [(file.name, (found := file.stat()).st_size, found.st_mtime_ns) for file in files]
 
 
 @dataclasses.dataclass
@@ -97,8 +93,8 @@ class _Job:
 
     def stamp(self, index: int) -> str:
         """It changes with anything that changes this file's results."""
-        digest, first = self._digest.copy(), max(index - self.model.takes_pairs, 0)
-        digest.update(repr([_state(plan.file) for plan in self.plans[first : index + 1]]).encode())
+        digest = self._digest.copy()
+        digest.update(repr([outputs.state(self.plans[n].file) for n in self._near(index)]).encode())
         return self.plans[index].stamp(digest.hexdigest()[:24])
 
     def is_done(self, index: int) -> bool:
@@ -128,15 +124,31 @@ class _Job:
         self, index: int, share: Callable[[int], range] = range
     ) -> tuple[Stack, str, Iterator[Piece]]:
         """`share` picks the frames to predict, given their number."""
-        stamp, stack, before = self.stamp(index), self.read(index), None
-        if index and self.model.takes_pairs and (self.sequence or in_sequence(stack.name)):
-            with contextlib.suppress(InputError):  # A bad file must not spoil the next.
-                found = self.read(index - 1)
-                self.model.fitted(found).frame(len(found) - 1)
-                before = found
-        linked = before and continues(before, stack, sequence=self.sequence)
-        pieces = self.model.pieces(stack, before=before if linked else None, only=share(len(stack)))
+        stamp, stack = self.stamp(index), self.read(index)
+        linkable = self.sequence or in_sequence(stack.name)
+        near = self._near(index) if linkable else ()
+        before, after = (
+            self._linked(stack, index, n) if n in near else None for n in (index - 1, index + 1)
+        )
+        pieces = self.model.pieces(stack, before=before, after=after, only=share(len(stack)))
         return stack, stamp, pieces
+
+    def _near(self, index: int) -> range:
+        """A file, with those whose frames may be its frames' neighbours."""
+        frames = self.model.module.frames if self.model.takes_pairs else 1
+        return range(max(index - (frames > 1), 0), min(index + 1 + (frames > 2), len(self.plans)))
+
+    def _linked(self, stack: Stack, index: int, other: int) -> Stack | None:
+        """The file `other`, if it and `stack` are parts of one sequence."""
+        try:
+            found = self.read(other)
+            self.model.fitted(found).frame(len(found) - 1 if other < index else 0)
+        except InputError:  # A bad file must not spoil its neighbours.
+            return None
+        if other > index and found.frame_shape != stack.frame_shape:  # That file's fault
+            return None
+        pair = (found, stack) if other < index else (stack, found)
+        return found if continues(*pair, sequence=self.sequence) else None
 
     def parts(self, stack: Stack, pieces: Iterator[Piece], bar: tqdm) -> Iterator[Part]:
         """What the result images get. The bar moves on by 1 for the whole stack."""
@@ -280,6 +292,10 @@ def predict(
     source, out, exports = Path(images), Path(out), outputs.export_names(export)
     files = outputs.without_results(list_images(source), source, out)
     segmenter = load(model) if isinstance(model, str | os.PathLike) else model
+    if isinstance(segmenter, Propagator):
+        if exports or tta or jax.process_count() > 1:
+            raise InputError("A run of the preset video takes no --export, --tta or --processes.")
+        return predict_video(segmenter, source, files, out, zarr=zarr, axes=axes, channel=channel)
     if not isinstance(segmenter, Segmenter):
         raise InputError("This run is a tracer, which needs clicks. Use `trace` with --clicks.")
     meaning = segmenter.meaning

@@ -12,9 +12,10 @@ from siamjax.collection import Collection, Pairs
 from siamjax.dataset import Dataset
 from siamjax.errors import InputError
 from siamjax.io.names import some
+from siamjax.propagation.first_mask import FirstFrame
 
 
-def describe_data(dataset: Dataset | CellDataset, pairs: Pairs) -> dict[str, Any]:
+def describe_data(dataset: Dataset | CellDataset | FirstFrame, pairs: Pairs) -> dict[str, Any]:
     """What a run stores of its data. The fingerprint decides; the rest serves to name a change."""
     source, labelled = Collection(pairs), sorted({*dataset.train, *dataset.validation})
 

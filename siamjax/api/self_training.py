@@ -13,7 +13,8 @@ from tqdm.auto import tqdm
 
 from siamjax.api.clicked import as_tracer, plan_tracing
 from siamjax.api.loading import Model, traces
-from siamjax.api.training import as_config, train
+from siamjax.api.training import train
+from siamjax.config import as_config
 from siamjax.errors import InputError
 from siamjax.exports.contours import rings_by_id
 from siamjax.geometry import fill

@@ -10,12 +10,14 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from siamjax import cluster, memory
-from siamjax.api.loading import Model, load
+from siamjax.api.fine_tuning import initial_weights
+from siamjax.api.loading import Model, load, propagates
 from siamjax.api.plans import plan_training
+from siamjax.api.propagation import first_pairs
 from siamjax.api.resuming import describe_data, require_same_data
 from siamjax.checkpoints import Run
 from siamjax.collection import Pairs
-from siamjax.config import checked, flatten, load_config
+from siamjax.config import as_config, checked, flatten
 from siamjax.errors import InputError
 from siamjax.io.annotations import Annotations, read_annotations, record_of, write_annotations
 from siamjax.io.names import some
@@ -35,12 +37,10 @@ _FREE_KEYS = (
     "data.labels",
     "predict.",
     "trace.",
+    "video.first_steps",
+    "video.steps_per_frame",
+    "video.threshold",
 )
-
-
-def as_config(config: ConfigDict | str | os.PathLike[str]) -> ConfigDict:
-    """A checked copy of a config, or that of a preset's name or a file."""
-    return load_config(config) if isinstance(config, str | os.PathLike) else checked(config)
 
 
 def _annotations(config: ConfigDict, labels: Source | Annotations | None) -> Annotations | None:
@@ -62,11 +62,11 @@ def _annotations(config: ConfigDict, labels: Source | Annotations | None) -> Ann
 
 
 def _read_pairs(
-    config: ConfigDict, given: dict[str, Any], annotations: Annotations | None
+    config: ConfigDict, images: Source | None, labels: Any, annotations: Annotations | None
 ) -> Pairs:
     """Read the data, noting in `config` where it lies so that a resumed run finds it."""
     sources: dict[str, Source] = {}
-    for name, value in given.items():
+    for name, value in ({"images": images} | ({} if annotations else {"labels": labels})).items():
         source = config.data[name] if value is None else value
         if not isinstance(source, str | os.PathLike):
             if isinstance(source, list | tuple) and len(set(map(np.shape, source))) > 1:
@@ -79,9 +79,10 @@ def _read_pairs(
     if "images" not in sources:
         raise InputError("Training needs images. Give --images=PATH.")
     labels = annotations or sources.get("labels")
-    pairs = read_pairs(
-        sources["images"], labels, axes=config.data.axes, channel=config.data.channel
-    )
+    if propagates(config):
+        return first_pairs(config, sources["images"], labels)
+    reading = {name: config.data[name] for name in ("axes", "channel", "videos")}
+    pairs = read_pairs(sources["images"], labels, **reading)
     first = next(Path(label.name) for _, label in pairs if label)
     if config.data.objects and stamp_of(first).startswith(stamp("trace")):
         log.warning(
@@ -91,6 +92,12 @@ def _read_pairs(
     more = f", and {len(pairs) - 1} more file(s)" if len(pairs) > 1 else ""
     log.info("%s%s", pairs[0][0].describe(), more)
     return pairs
+
+
+def training_pairs(config: ConfigDict, *, images: Source | None, labels: Source | None) -> Pairs:
+    """The data that `train` would read."""
+    config = checked(config)
+    return _read_pairs(config, images, labels, _annotations(config, labels))
 
 
 def _require_same_settings(run: Run, record: dict[str, Any], config: ConfigDict) -> None:
@@ -128,6 +135,7 @@ def train(
     """
     memory.reuse()
     config, run = as_config(config), Run(workdir)
+    config.train.init = config.train.init and str(Path(config.train.init).resolve())
     annotations = _annotations(config, labels)
     record = run.record() if run.exists() else {}  # Refuses a run.json of another program's.
     if not record and run.path.exists() and (run.path.is_file() or any(run.path.glob("[!.]*"))):
@@ -139,8 +147,7 @@ def train(
     def store(meaning: Any) -> None:
         run.write_record(config=config.to_dict(), meaning=dataclasses.asdict(meaning), data=data)
 
-    given = {"images": images} | ({} if annotations else {"labels": labels})
-    pairs = _read_pairs(config, given, annotations)
+    pairs = _read_pairs(config, images, labels, annotations)
     plan = plan_training(config, pairs, run.path / "overlays", store)
     dataset = plan.dataset
     held_out = some(dataset.validation) or "none"
@@ -161,7 +168,9 @@ def train(
         if isinstance(labels, Annotations) and not done:
             write_annotations(run.path / "traces", labels)
 
-    options = {key: value for key, value in config.train.items() if key != "patch_size"}
+    options = {k: value for k, value in config.train.items() if k not in ("patch_size", "init")}
+    if config.train.init and not done:
+        options["initial"] = initial_weights(config, dataset.meaning)
     optimizer = make_optimizer(**config.optimizer, steps=config.train.steps)
     cluster.require_alike("settings or run folders", (config.to_dict() | {"data": None}, done))
     cluster.require_alike("images or labels", data)

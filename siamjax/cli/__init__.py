@@ -8,7 +8,18 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from siamjax import __version__
-from siamjax.cli import annotate, demo, evaluate, inspect, predict, processes, trace, train
+from siamjax.cli import (
+    ablate,
+    annotate,
+    demo,
+    evaluate,
+    inspect,
+    predict,
+    processes,
+    propagate,
+    trace,
+    train,
+)
 from siamjax.errors import InputError, Terminated
 
 _COMMANDS = {
@@ -16,7 +27,9 @@ _COMMANDS = {
     "train": train,
     "predict": predict,
     "trace": trace,
+    "propagate": propagate,
     "annotate": annotate,
+    "ablate": ablate,
     "evaluate": evaluate,
     "inspect": inspect,
 }
@@ -48,7 +61,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         argv = ["train", *argv]
     args, rest = parser.parse_known_args(argv or ["--help"])
     args.overrides = rest
-    if args.overrides and args.command != "train":
+    if args.overrides and args.command not in ("train", "ablate", "propagate"):
         raise InputError(
             f"'{args.overrides[0]}' is not an option here. See `siamjax {args.command} --help`."
         )

@@ -2,12 +2,10 @@
 
 import argparse
 import json
+from typing import Any
 
-from siamjax.cli.options import path
-
-
-def frame_list(text: str) -> list[int]:
-    return [int(part) for part in text.strip("()[] ").split(",") if part.strip()]
+from siamjax.cli.options import numbers, path
+from siamjax.tables import aligned
 
 
 def number_list(text: str) -> list[float]:
@@ -22,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="names such as jaccard,v_rand_thin,ctc_seg,hd95; by default the pixel metrics",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument("--frames", type=frame_list, help="score only these frames, as in 0,3,6")
+    parser.add_argument("--frames", type=numbers, help="score only these frames, as in 0,3,6")
     parser.add_argument("--label", type=int, help="the value to score; by default the foreground")
     parser.add_argument("--ignore-label", type=int, help="leave out truth pixels of this value")
     parser.add_argument(
@@ -39,20 +37,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--volume", action="store_true", help="take objects and distances in 3-D, not per frame"
     )
+    parser.add_argument(
+        "--per-video", action="store_true", help="a row for each video, with --metrics=davis"
+    )
     parser.add_argument("--axes", help="the files' axes, one letter each, such as ZYX")
+
+
+def _text(score: Any) -> str:
+    if isinstance(score, list):
+        return "  ".join(map(_text, score))
+    return str(score) if isinstance(score, int) else f"{score:.4f}"
 
 
 def run(args: argparse.Namespace) -> None:
     from siamjax.api.evaluation import evaluate
 
     names = ["metrics", "frames", "label", "ignore_label", "membrane", "axes"]
-    names += ["iou", "spacing", "volume"]
+    names += ["iou", "spacing", "volume", "per_video"]
     options = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     scores = evaluate(args.prediction, args.truth, **options)
     if args.json:
         print(json.dumps(scores))
-        return
-    for name, score in scores.items():
-        values = score if isinstance(score, list) else [score]
-        texts = [str(value) if isinstance(value, int) else f"{value:.4f}" for value in values]
-        print(name.ljust(max(map(len, scores))), *texts, sep="  ")
+    elif args.per_video:
+        videos = next(iter(scores.values()))
+        rows = [[name, *(_text(score[name]) for score in scores.values())] for name in videos]
+        print(aligned([["video", *scores], *rows]))
+    else:
+        print(aligned([[name, _text(score)] for name, score in scores.items()]))

@@ -19,6 +19,27 @@ def add_reading_options(parser: argparse.ArgumentParser, *, sequence: bool = Tru
         )
 
 
+def numbers(text: str) -> list[int]:
+    return [int(word) for word in words(text.strip("()[] "))]
+
+
+def words(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
+
+
+def add_training_data(parser: argparse.ArgumentParser) -> None:
+    """The images and labels to learn from."""
+    parser.add_argument("--images", type=path, help="an image, a stack, or a folder of images")
+    parser.add_argument("--labels", type=path, help="their labels, or the --workdir of annotate")
+    parser.add_argument(
+        "--videos", type=words, help="only these subfolders, or DAVIS's train or val"
+    )
+    parser.add_argument(
+        "--partial", action="store_true", default=None, help="only some objects are labelled"
+    )
+    add_reading_options(parser)
+
+
 def add_output_options(parser: argparse.ArgumentParser) -> None:
     """Where results go, and in which formats."""
     parser.add_argument("--out", type=path, required=True, help="the folder for the results")

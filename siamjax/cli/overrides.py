@@ -1,5 +1,7 @@
 """`--config.a.b=VALUE` flags, parsed by ml-collections and reported in plain words."""
 
+import argparse
+
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
@@ -16,7 +18,7 @@ def apply_overrides(config: ConfigDict, words: list[str]) -> ConfigDict:
         flag, equals, value = word.partition("=")
         prefix, _, key = flag.partition(".")
         if prefix not in ("--config", "--noconfig"):
-            raise InputError(f"'{word}' is not an option here. See `siamjax train --help`.")
+            raise InputError(f"'{word}' is not an option here. See the command's --help.")
         if key not in SETTINGS:
             raise unknown_key(key)
         # After a space ml-collections would take "false" for a stray word, and set the flag.
@@ -33,3 +35,11 @@ def apply_overrides(config: ConfigDict, words: list[str]) -> ConfigDict:
             raise wrong_value(key, value) from error
         config = holder.value
     return checked(config)
+
+
+def with_flags(config: ConfigDict, args: argparse.Namespace) -> ConfigDict:
+    """The config after a command's flags about its data, and its `--config.KEY=VALUE` flags."""
+    for name in ("images", "labels", "videos", "axes", "channel", "sequence", "partial"):
+        if getattr(args, name, None) is not None:
+            config.data[name] = getattr(args, name)
+    return apply_overrides(config, args.overrides)

@@ -4,25 +4,17 @@ import argparse
 from pathlib import Path
 
 from siamjax.cli.cache import keep_compiled_programs
-from siamjax.cli.options import add_reading_options, path
+from siamjax.cli.options import add_training_data, numbers, path
 from siamjax.errors import InputError
-
-
-def frames(text: str) -> list[int]:
-    return [int(word) for word in text.strip("()[]").split(",") if word.strip()]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", type=path, help="a preset, such as cells, or a config file")
-    parser.add_argument("--images", type=path, help="an image, a stack, or a folder of images")
-    parser.add_argument("--labels", type=path, help="their labels, or the --workdir of annotate")
     parser.add_argument(
         "--workdir", type=path, required=True, help="the run folder; an existing run resumes"
     )
-    parser.add_argument(
-        "--partial", action="store_true", default=None, help="only some objects are labelled"
-    )
-    add_reading_options(parser)
+    parser.add_argument("--init", type=path, help="fine-tune: start from this run's weights")
+    add_training_data(parser)
     group = parser.add_argument_group("self-training, on traces in place of --labels")
     group.add_argument("--tracer", type=path, help="the run folder of a tracer")
     group.add_argument("--clicks", type=path, help="a table of clicks on the images")
@@ -31,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const=True,
         default=False,
-        type=frames,
+        type=numbers,
         metavar="FRAMES",
         help="every cell has a click, in each clicked frame or in these, such as 0,5",
     )
@@ -40,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from siamjax.cli.overrides import apply_overrides
+    from siamjax.cli.overrides import with_flags
     from siamjax.config import checked, load_config
 
     tracing = args.tracer or args.clicks or args.complete or args.follow
@@ -55,12 +47,14 @@ def run(args: argparse.Namespace) -> None:
         from siamjax.checkpoints import Run
 
         config = checked(Run(args.workdir).record()["config"])
+    elif args.init:
+        from siamjax.api.fine_tuning import config_of
+
+        config = config_of(args.init)
     else:
         raise InputError("A new run needs --config, such as --config=cells.")
-    for name in ("images", "labels", "axes", "channel", "sequence", "partial"):
-        if getattr(args, name) is not None:
-            config.data[name] = getattr(args, name)
-    config = apply_overrides(config, args.overrides)
+    config.train.init = args.init or config.train.init
+    config = with_flags(config, args)
 
     from siamjax.api.self_training import self_train
     from siamjax.api.training import train

@@ -3,12 +3,13 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from siamjax import alignment
 from siamjax.inference.programs import programs_of
 from siamjax.inference.tiling import Span, spans
 from siamjax.models import UNet
@@ -39,6 +40,7 @@ class Network:
         tta: Average over all eight flips and quarter turns.
         batch_size: The most tiles in one call, on each device.
         tile: The longest side of a tile, or 0 for one that suits the module's width.
+        align: Warp each tile's neighbours onto it.
     """
 
     module: UNet
@@ -47,6 +49,7 @@ class Network:
     tta: bool = False
     batch_size: int = 1
     tile: int = 0
+    align: bool = False
 
     @property
     def _longest(self) -> int:
@@ -70,9 +73,9 @@ class Network:
         return total / 8
 
     def pieces(
-        self, pairs: Iterable[tuple[Levelled, Levelled]], shape: tuple[int, ...]
+        self, groups: Iterable[Sequence[Levelled]], shape: tuple[int, ...]
     ) -> Iterator[Piece]:
-        """Run on each frame with the one before it. `shape` is `(frames, height, width, ...)`.
+        """Run on each frame with its neighbours. `shape` is `(frames, height, width, ...)`.
 
         One thread reads and another computes, from this call on, while the caller uses the pieces.
         Large tiles are computed in the caller's thread: only the main one keeps that much memory.
@@ -84,33 +87,34 @@ class Network:
         size = (min(self.batch_size, fit) or 1) * jax.local_device_count()
         size = min(size, shape[0] * len(tiles)) or 1
 
-        def cut(source: Levelled, rows: Span, cols: Span) -> np.ndarray:
-            part = source.scaled((rows.read, cols.read))
-            extra = np.subtract(sides, part.shape[:2])
-            return np.pad(part, ((0, extra[0]), (0, extra[1]), (0, 0)), "reflect")
+        def cut(group: Sequence[Levelled], rows: Span, cols: Span) -> list[np.ndarray]:
+            own, *others = (x.scaled((rows.read, cols.read)) for x in group[: self.module.frames])
+            parts = own, *(alignment.align(x, own) if self.align else x for x in others)
+            extra = np.subtract(sides, own.shape[:2])
+            return [np.pad(x, ((0, extra[0]), (0, extra[1]), (0, 0)), "reflect") for x in parts]
 
         def batches() -> Iterator[tuple[list[Any], list[np.ndarray]]]:
-            jobs = ((index, pair, tile) for index, pair in enumerate(pairs) for tile in tiles)
+            jobs = ((index, group, tile) for index, group in enumerate(groups) for tile in tiles)
             while batch := list(itertools.islice(jobs, size)):
+                parts = [cut(group, *tile) for _, group, tile in batch]
                 # The last batch is filled up, so that one compiled program serves all.
-                full = batch + batch[-1:] * (size - len(batch))
-                inputs = range(self.module.frames)
-                yield batch, [np.stack([cut(p[n], *tile) for _, p, tile in full]) for n in inputs]
+                parts += parts[-1:] * (size - len(batch))
+                yield batch, list(map(np.stack, zip(*parts, strict=True)))
 
         def results(source: Iterator[Any]) -> Iterator[list[Piece]]:
             for batch, inputs in source:
                 outputs = self._probabilities(inputs)
                 yield [
-                    Piece(n, (r.kept, c.kept), out[r.inner, c.inner], pair[0], (r, c) == tiles[-1])
-                    for (n, pair, (r, c)), out in zip(batch, outputs, strict=False)
+                    Piece(n, (r.kept, c.kept), out[r.inner, c.inner], own, (r, c) == tiles[-1])
+                    for (n, (own, *_), (r, c)), out in zip(batch, outputs, strict=False)
                 ]
 
         found = results(ahead(batches()))
         return itertools.chain.from_iterable(ahead(found) if fit else found)
 
-    def whole(self, frame: Levelled, previous: Levelled) -> np.ndarray:
-        """`(height, width, classes)` for one frame."""
-        result = np.empty((*frame.pixels.shape[:2], self.module.classes), np.float32)
-        for piece in self.pieces([(frame, previous)], (1, *result.shape)):
+    def whole(self, *frames: Levelled) -> np.ndarray:
+        """`(height, width, classes)` for the first of these frames."""
+        result = np.empty((*frames[0].pixels.shape[:2], self.module.classes), np.float32)
+        for piece in self.pieces([frames], (1, *result.shape)):
             result[piece.box] = piece.probabilities
         return result

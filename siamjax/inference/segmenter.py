@@ -1,12 +1,14 @@
 """A trained model: arrays as users have them in, probability maps and objects out."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from siamjax.collection import successors
 from siamjax.dataset import Meaning
 from siamjax.errors import InputError
 from siamjax.inference.network import Network, Piece
@@ -14,8 +16,8 @@ from siamjax.io.channels import array_stack, model_stack
 from siamjax.io.stack import Stack
 from siamjax.models import UNet
 from siamjax.objects import Cuts, mark, number
-from siamjax.scaling import blank_border, level
-from siamjax.streams import OnDemand
+from siamjax.resizing import Framing, resize
+from siamjax.scaling import Levelled, blank_border, level
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,6 +35,8 @@ class Segmenter:
         batch_size: The most tiles in one call of the network.
         tile: The longest side of a tile, or 0 for one that suits the network.
         cuts: The thresholds and the smallest object, as tuned in training.
+        align: Whether a frame's neighbours are warped onto it.
+        framing: What is done to frames first. Results have the input's size all the same.
     """
 
     module: UNet
@@ -45,6 +49,8 @@ class Segmenter:
     batch_size: int = 4
     tile: int = 0
     cuts: Cuts = dataclasses.field(default_factory=Cuts)
+    align: bool = False
+    framing: Framing = dataclasses.field(default_factory=Framing)
 
     def predict(
         self,
@@ -99,34 +105,48 @@ class Segmenter:
 
     def fitted(self, stack: Stack) -> Stack:
         """A stack with the channels that the model takes."""
+        if self.channel is None or stack.shape[-1] == 1:
+            stack = Framing(self.framing.grey).images(stack)
         return model_stack(stack, takes=self.meaning.channels, chosen=self.channel)
 
     @property
     def takes_pairs(self) -> bool:
-        """Whether the frame before makes a difference."""
-        return self.meaning.paired and self.module.frames == 2
+        """Whether neighbouring frames make a difference."""
+        return self.meaning.paired and self.module.frames > 1
 
     def pieces(
         self,
         stack: Stack,
         *,
         before: Stack | None = None,
+        after: Stack | None = None,
         tta: bool | None = None,
         only: range | None = None,
     ) -> Iterator[Piece]:
         """Start on a stack, and give its class probabilities tile by tile.
 
-        With `before`, that stack's frames precede those that start a sequence here. `only` takes
-        some of the frames.
+        `before` and `after` are the stacks that it carries on from and into. `only` takes some of
+        the frames.
         """
-        stacks = self.fitted(stack), self.fitted(before or stack)
+        own, size = self.fitted(stack), self.framing.size
+        stacks = [own, self.fitted(after or stack), self.fitted(before or stack)]
+        seen = [(s, n) for s in map(Framing(size=size).images, stacks) for n in range(len(s))]
+
+        @functools.lru_cache(maxsize=self.module.frames)
+        def frame(index: int) -> Levelled:  # A negative index counts from the end of `before`.
+            return level(seen[index][0].frame(seen[index][1]), self.percentiles)
+
         count = len(stack)
         only = range(count) if only is None else only
-        previous = stack.predecessors(before) if self.takes_pairs else range(count)
-        frames = OnDemand(
-            count + len(stacks[1]),  # A negative index counts from the end of `before`.
-            lambda n: level(stacks[n >= count].frame(n - count * (n >= count)), self.percentiles),
-        )
+        previous = stack.predecessors(before).tolist() if self.takes_pairs else [*range(count)]
+        later = after.predecessors(stack) + count if after and self.takes_pairs else []
+        around = previous, range(count), successors([*previous, *later])
+
+        def group(index: int) -> list[Levelled]:
+            # In rising order, so that each frame is read once.
+            first, middle, *last = (frame(n[index]) for n in around[: max(self.module.frames, 2)])
+            return [middle, first, *last]
+
         network = Network(
             self.module,
             self.variables,
@@ -134,10 +154,21 @@ class Segmenter:
             self.tta if tta is None else tta,
             self.batch_size,
             self.tile,
+            self.align,
         )
-        pairs = ((frames[previous[n]], frames[n])[::-1] for n in only)
-        found = network.pieces(pairs, (len(only), *stack.shape[1:]))
-        return (piece._replace(frame=only[piece.frame]) for piece in found)
+        found = network.pieces(map(group, only), (len(only), *(size or stack.shape[1:3])))
+        found = (piece._replace(frame=only[piece.frame]) for piece in found)
+        return self._enlarged(found, stack.shape[1:3]) if size else found
+
+    def _enlarged(self, pieces: Iterator[Piece], size: tuple[int, ...]) -> Iterator[Piece]:
+        """Whole frames of the input's size, from the pieces of resized ones."""
+        small = np.empty((*self.framing.size, self.module.classes), np.float32)
+        for piece in pieces:
+            small[piece.box] = piece.probabilities
+            if piece.last:
+                source = piece.source._replace(pixels=resize(piece.source.pixels, size))
+                box = slice(0, size[0]), slice(0, size[1])
+                yield Piece(piece.frame, box, resize(small, size), source, True)
 
     def with_objects(self, pieces: Iterator[Piece]) -> Iterator[tuple[Piece, np.ndarray | None]]:
         """Each piece and, with a frame's last, the ids of the whole frame if the model has any."""

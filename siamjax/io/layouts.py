@@ -5,6 +5,7 @@ The root of a challenge set holds sequences (`01/t000.tif`), gold masks for some
 `JPEGImages/480p/bear/00000.jpg` and `Annotations/480p/bear/00000.png`.
 """
 
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -26,6 +27,8 @@ _MASK = re.compile(r"man_(?:seg|track)(\d+)")
 _SLICE_MASK = re.compile(r"man_seg_\d+_\d+")
 _PREDICTION = re.compile(r"(?:t|mask|man_seg|man_track)(\d+)")
 _OVERLAY = re.compile(r"(.*)_overlay(?:_\d+)?\.png", re.DOTALL)
+
+log = logging.getLogger(__name__)
 
 # Files by sequence, then by frame number. A folder that names no sequence has the key "".
 Numbered = dict[str, dict[int, Path]]
@@ -72,6 +75,28 @@ def base(path: Path, *, labels: bool = False) -> Path:
     if not sizes:
         return path
     return path / "Annotations" / sizes[0].name if labels else sizes[0]
+
+
+def _listed(root: Path, name: str) -> set[str]:
+    """The videos of one of a DAVIS root's lists, whose lines are names or paths of frames."""
+    folders = (base(root).name, "2016", "2017")
+    lists = (path for f in folders if (path := root / f"ImageSets/{f}/{name}.txt").is_file())
+    lines = next((path.read_text(encoding="utf-8-sig") for path in lists), "").splitlines()
+    return {Path(line.split()[0]).parent.name or line.strip() for line in lines if line.strip()}
+
+
+def of_videos(files: Sequence[Path], source: Path, videos: Sequence[str]) -> list[Path]:
+    """The files of these videos. `train` and `val` are a DAVIS root's lists, or without one all."""
+    wanted = set(videos)
+    found = {name for file in files for name in (file.absolute().parent.name, file.stem)}
+    for name in wanted.intersection(("train", "val")) - found:
+        listed = _listed(source, name)
+        if not listed and base(source) != source:
+            log.warning("%s has no list of its %s videos, so all are used.", source, name)
+        wanted = wanted - {name} | (listed or found)
+    if missing := sorted(wanted - found):
+        raise InputError(f"{source} has no frames of the video(s) {names.some(missing)}.")
+    return [f for f in files if not wanted or wanted & {f.absolute().parent.name, f.stem}]
 
 
 def in_sequence(name: str) -> bool:

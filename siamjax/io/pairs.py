@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +85,7 @@ def _match(first: _Item, second: _Item, role: tuple[str, ...]) -> _Matches:
     folders = [isinstance(source, Path) and layouts.is_folder(source) for source in (first, second)]
     if not any(folders):
         return [(first, second)]
+    of_videos = isinstance(second, Path) and layouts.base(second) != second
     if isinstance(first, Path) and isinstance(second, Path):
         first, second = layouts.base(first), layouts.base(second, labels=True)
         if matches := _match_by_number(first, second, scoring=scoring):
@@ -104,6 +105,11 @@ def _match(first: _Item, second: _Item, role: tuple[str, ...]) -> _Matches:
             "a.tif with a.png or a_mask.tif, or give two single files."
         )
     spare = [file for name, file in labels.items() if name not in own]
+    if scoring and of_videos:  # A set has videos for training, too.
+        scored = {file.parent for name, file in labels.items() if name in own}
+        if left := sorted({file.parent.name for file in spare if file.parent not in scored}):
+            log.warning("%d video(s) have no prediction: %s.", len(left), names.some(left, 5))
+        spare = [file for file in spare if file.parent in scored]
     if scoring and spare and folders[0]:
         raise InputError(f"{spare[0]} has no partner in {first}. Add one, or move it away.")
     if unpaired := [file for name, file in own.items() if name not in labels] + spare:
@@ -168,6 +174,7 @@ def read_pairs(
     *,
     axes: str = "",
     channel: int | None = None,
+    videos: Sequence[str] = (),
     scoring: bool = False,
     objects: bool = False,
 ) -> list[tuple[Stack, Stack | None]]:
@@ -175,7 +182,8 @@ def read_pairs(
 
     For `scoring` the images are predictions: each label must have one, and others are not read.
     With `objects`, a label image is then preferred to the probabilities beside it.
-    Without `labels`, the images must be the root of a layout that brings its own.
+    Without `labels`, the images must be the root of a layout that brings its own. `videos` names
+    the subfolders to read, if not all.
     """
     if not scoring and isinstance(labels, str | os.PathLike) and record_of(Path(labels)):
         labels = read_annotations(Path(labels))
@@ -191,4 +199,9 @@ def read_pairs(
     )
     role = (names.OBJECTS if objects else names.PREDICTIONS) if scoring else names.IMAGES
     matches = _match(first, second, role)
+    if videos and isinstance(first, Path):
+        wanted = set(layouts.of_videos([Path(str(file)) for file, _ in matches], first, videos))
+        matches = [match for match in matches if match[0] in wanted]
+        if all(label is None for _, label in matches):
+            raise InputError(f"The videos {names.some(videos)} have no labels.")
     return [_read_pair(*match, axes, channel, scoring=scoring) for match in matches]

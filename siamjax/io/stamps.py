@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 
 import tifffile
+from PIL import Image
 
 from siamjax.io import ome_zarr
 
@@ -37,6 +38,10 @@ def stamp_of(path: Path) -> str:
         if path.suffix == ".tif":
             with tifffile.TiffFile(path) as tiff:
                 return tiff.pages.first.software
+        if path.suffix == ".png":
+            with Image.open(path) as picture:
+                if (software := picture.info.get("Software", "")).startswith(f"{MARK} "):
+                    return str(software)
         with path.open("rb") as file:
             if path.suffix == ".csv":
                 header = file.readline(4096)

@@ -1,6 +1,7 @@
 """U-Net and SiamU-Net (Danner 2020). The defaults are the networks of the thesis."""
 
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -42,7 +43,10 @@ class UNet(nn.Module):
     stem: int = 1
     precision: str = "float32"
 
-    frames: ClassVar[int] = 1  # How many images a call takes.
+    @property
+    def frames(self) -> int:
+        """How many images a call takes."""
+        return 1
 
     @property
     def stride(self) -> int:
@@ -103,31 +107,60 @@ class UNet(nn.Module):
         x = nn.Dropout(self.dropout, deterministic=not mode["train"], name="bottom_dropout")(x)
         for level, skip in reversed(list(enumerate(skips))):
             x = nn.relu(UpConv(self.widths[level], name=f"upconv{level}")(x))
-            x = jnp.concatenate([centre_crop(skip, x.shape[1:3]), x], axis=-1)
+            x = _joined([centre_crop(skip, x.shape[1:3]), x])
             x = self._block(x, self.widths[level], f"up{level}", mode)
         logits = UpConv(self.classes, self.stem, name="head")(x.astype(jnp.float32))
         return logits[:, : shape[1] - 2 * self.margin, : shape[2] - 2 * self.margin]
 
 
 class SiamUNet(UNet):
-    """A U-Net with a second encoder, with its own weights, for the frame before.
-
-    The two encoders meet at the bottom. Skips come from the frame being segmented alone.
+    """A U-Net that also sees the frame before and, with two `neighbours`, the one after.
 
     Attributes:
-        previous_width: Channels of the second encoder as a share of the first one's.
+        previous_width: Channels of the neighbours' encoder as a share of the first one's.
+        neighbours: 1 or 2.
+        fusion: Where the frames meet. `bottom`, as in the thesis: the neighbours have an encoder of
+            their own, and skips come from the frame being segmented alone. `levels`: that encoder
+            gives skips too. `shared`: as `bottom`, with one encoder for all frames. `input`: the
+            frames are channels of one image.
     """
 
     previous_width: float = 1.0
+    neighbours: int = 1
+    fusion: str = "bottom"
 
-    frames: ClassVar[int] = 2
+    @property
+    def frames(self) -> int:
+        return 1 + self.neighbours
 
     @nn.compact
     def __call__(  # type: ignore[override]
-        self, frame: jax.Array, previous: jax.Array, *, train: bool = False, filled: Any = None
+        self,
+        frame: jax.Array,
+        previous: jax.Array,
+        following: jax.Array | None = None,
+        *,
+        train: bool = False,
+        filled: Any = None,
     ) -> jax.Array:
+        others = [previous] if following is None else [previous, following]
+        if len(others) != self.neighbours:
+            raise ValueError(f"expected {self.frames} frames, got {1 + len(others)}")
         mode, widths = {"train": train, "filled": filled}, self.widths[:-1]
-        narrow = tuple(max(1, round(width * self.previous_width)) for width in widths)
-        x, skips = self._encode(frame, widths, "down", mode)
-        context, _ = self._encode(previous, narrow, "previous", mode)
-        return self._decode(jnp.concatenate([x, context], axis=-1), skips, frame.shape, mode)
+        if self.fusion == "input":
+            x, skips = self._encode(_joined([frame, *others]), widths, "down", mode)
+        elif self.fusion == "shared":
+            x, skips = self._encode(jnp.concatenate([frame, *others]), widths, "down", mode)
+            x, skips = _joined(jnp.split(x, self.frames)), [skip[: len(frame)] for skip in skips]
+        else:
+            narrow = tuple(max(1, round(width * self.previous_width)) for width in widths)
+            x, skips = self._encode(frame, widths, "down", mode)
+            context, theirs = self._encode(_joined(others), narrow, "previous", mode)
+            x = _joined([x, context])
+            if self.fusion == "levels":
+                skips = list(map(_joined, zip(skips, theirs, strict=True)))
+        return self._decode(x, skips, frame.shape, mode)
+
+
+def _joined(parts: Sequence[jax.Array]) -> jax.Array:
+    return jnp.concatenate(parts, axis=-1)

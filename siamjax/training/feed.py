@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from siamjax import alignment
 from siamjax.dataset import Dataset
 
 _SHORTEST, _LONGEST = 25, 250  # Steps of a turn. Reading one takes as long as about 15.
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Window(NamedTuple):
-    """A part of a frame, with the same part of the frame before."""
+    """A part of a frame, with the same part of its neighbours."""
 
     frames: tuple[np.ndarray, ...]  # Each (height, width, channels)
     labels: np.ndarray
@@ -83,16 +84,18 @@ def make_feed(
     patch_size: int,
     steps: int,
     seed: int,
+    align: bool = False,
     vary: Vary | None = None,
 ) -> Callable[[int], DeviceData]:
     """The data of each step, counted from 0, in arrays of one shape. It has no validation label.
 
     Args:
         dataset: Read anew for each turn.
-        frames: 2 to include the frames before.
+        frames: 2 to include the frames before, and 3 for those after too.
         patch_size: 0 keeps frames whole.
         steps: Of the whole run. Turns are short enough for it to see every window, if they can be.
         seed: With the step it decides the data, so a resumed run gets the same.
+        align: Warp the neighbours onto each frame.
         vary: Turns the windows of each turn into those to train on.
     """
     places: list[tuple[int, Box]] = []
@@ -119,10 +122,9 @@ def make_feed(
 
     def cut(place: int) -> Window:
         index, box = places[place]
-        pixels = (dataset.frames[n][box].copy() for n in (index, dataset.previous[index])[:frames])
-        return Window(
-            tuple(pixels), *(a[index][box].copy() for a in (dataset.labels, dataset.weights))
-        )
+        own, *others = (dataset.frames[n][box].copy() for n in dataset.around(index)[:frames])
+        pixels = own, *(alignment.align(other, own) if align else other for other in others)
+        return Window(pixels, *(a[index][box].copy() for a in (dataset.labels, dataset.weights)))
 
     @functools.lru_cache(maxsize=1)
     def turn(number: int) -> DeviceData:

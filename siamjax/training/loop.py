@@ -14,7 +14,7 @@ from siamjax import cluster, memory, runtime
 from siamjax.checkpoints import Row, Run
 from siamjax.errors import DivergedError, InputError
 from siamjax.training.history import History
-from siamjax.training.step import Task, TrainState, init_state, train_step
+from siamjax.training.step import Task, TrainState, init_state, train_step, with_weights
 from siamjax.training.stopping import deferred_signals
 
 log = logging.getLogger(__name__)
@@ -102,13 +102,15 @@ def fit(
     batch_size: int,
     accumulate: int = 1,
     average: float = 0.0,
+    initial: Callable[[Any], Any] | None = None,
     progress: bool = True,
 ) -> None:
     """Train from the run's latest checkpoint, or from the start, until step `steps`.
 
     A step is one update of the weights, from the mean gradient of `accumulate` batches.
     A checkpoint follows each validation, Ctrl-C and SIGTERM. All devices of all processes share
-    each batch; the first process validates and writes.
+    each batch; the first process validates and writes. `initial` maps the random first weights to
+    those that a new run starts from.
     """
     data, replicas = feed(max(run.saved(), default=0)), _replicas(batch_size)
     if accumulate > 1:
@@ -119,6 +121,7 @@ def fit(
         row, state = _resume(run, jax.eval_shape(init, data, init_key))
     else:
         row, state = {"step": 0}, runtime.run_once(init, data, init_key)
+        state = with_weights(state, initial(state.variables)) if initial else state
 
     def learn(state: TrainState, data: Any, key: jax.Array) -> tuple[TrainState, jax.Array]:
         options = {"task": task, "optimizer": optimizer, "batch_size": batch_size}

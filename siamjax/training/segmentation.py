@@ -33,7 +33,7 @@ def _draw(
     order = jnp.argsort(jax.random.uniform(jax.random.fold_in(order_key, index // count), (count,)))
     frame = order[index % count]
     choice_key, augment_key = jax.random.split(jax.random.fold_in(key, index))
-    where, alone = jax.random.uniform(choice_key, (2,))
+    where, alone, backwards = jax.random.uniform(choice_key, (3,))
     centre = data.centres[frame, (where * data.centres.shape[1]).astype(int)]
 
     shape = tuple((patch_size or side) + 2 * module.margin for side in size)
@@ -44,9 +44,11 @@ def _draw(
         start = (frame, *corner, 0)[: stack.ndim]
         return jax.lax.dynamic_slice(stack, start, (1, *window, *stack.shape[3:]))[0]
 
-    own, *before = map(cut, data.frames)
-    frames = (own, *(jnp.where(alone < self_pair, own, other) for other in before))
-    sample = Sample(frames, cut(data.labels), cut(data.weights))
+    own, *others = map(cut, data.frames)
+    others = [jnp.where(alone < self_pair / 2**n, own, other) for n, other in enumerate(others)]
+    if len(others) == 2:
+        others = [jnp.where(backwards < 0.5, a, b) for a, b in (others, others[::-1])]
+    sample = Sample((own, *others), cut(data.labels), cut(data.weights))
     sample = augment(
         augment_key, sample, settings, classes=module.classes, shape=shape, centre=centre - corner
     )
@@ -79,7 +81,8 @@ def segmentation_task(
 ) -> Task:
     """Train `module` on augmented patches or, with a `patch_size` of 0, whole frames.
 
-    The share `self_pair` of the examples has its own frame in place of the one before.
+    The share `self_pair` of the examples has its own frame in place of a neighbour, and half
+    of those in place of both. Two neighbours are swapped in half of the examples.
     """
     draw = functools.partial(
         _draw, module=module, settings=settings, patch_size=patch_size, self_pair=self_pair

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from siamjax.runtime import by_example
@@ -53,6 +54,16 @@ def init_state(
     variables = task.module.init(key, *(jnp.zeros((1, *x.shape), x.dtype) for x in example.inputs))
     averaged = jax.tree.map(jnp.copy, variables)  # A buffer cannot be donated twice.
     return TrainState(jnp.int32(0), variables, averaged, optimizer.init(variables["params"]))
+
+
+def copied(tree: Any) -> Any:
+    """Arrays that a step may use up. Made by NumPy, as JAX would compile for each shape."""
+    return jax.device_put(jax.tree.map(np.array, tree))
+
+
+def with_weights(state: TrainState, variables: dict[str, Any]) -> TrainState:
+    """The state with copies of these weights."""
+    return state._replace(variables=copied(variables), averaged=copied(variables))
 
 
 def train_step(

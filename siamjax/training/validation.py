@@ -30,7 +30,7 @@ class _Held(NamedTuple):
     """The best labelled window of a frame, not binned."""
 
     frame: int
-    pair: tuple[Levelled, Levelled]
+    frames: tuple[Levelled, ...]  # It and its neighbours
     labels: np.ndarray
     weights: np.ndarray
     ids: np.ndarray | None
@@ -47,6 +47,7 @@ def _hold(
     percentiles: tuple[float, float],
     objects: Callable[[int], np.ndarray] | None,
     *,
+    frames: int,
     at_edge: bool = False,
 ) -> _Held:
     """`at_edge` asks for a window that shows some of the frame's edge."""
@@ -63,11 +64,10 @@ def _hold(
         (window for window in windows if not at_edge or 0 in window[1]),
         key=lambda window: np.count_nonzero(marked[window[0]]),
     )
-    before = dataset.previous[index] if dataset.meaning.paired else index
-    frames = (level(dataset.source.pixels[n], percentiles) for n in (index, before))
-    frame, previous = (frame._replace(pixels=frame.pixels[box].copy()) for frame in frames)
+    whole = (level(dataset.source.pixels[n], percentiles) for n in dataset.around(index)[:frames])
+    parts = tuple(frame._replace(pixels=frame.pixels[box].copy()) for frame in whole)
     own = None if ids is None else ids[box].copy()
-    return _Held(index, (frame, previous), labels[box].copy(), weights[box].copy(), own, beyond)
+    return _Held(index, parts, labels[box].copy(), weights[box].copy(), own, beyond)
 
 
 def segmentation_validator(
@@ -79,6 +79,7 @@ def segmentation_validator(
     percentiles: tuple[float, float],
     objects: Callable[[int], np.ndarray] | None,
     census: Census | None = None,
+    align: bool = False,
 ) -> Validate:
     """Score the validation frames and draw the first into `folder`.
 
@@ -90,7 +91,12 @@ def segmentation_validator(
     frames = _spread(dataset.validation or dataset.train, _MOST_FRAMES if unseen else _MOST_TUNED)
     margin = census.margin if census else 0
     hold = functools.partial(
-        _hold, dataset, percentiles=percentiles, objects=objects, at_edge=margin > 0
+        _hold,
+        dataset,
+        percentiles=percentiles,
+        objects=objects,
+        frames=task.module.frames,
+        at_edge=margin > 0,
     )
     held = list(map(hold, frames[: None if unseen or objects else 1]))
     membrane = None if meaning.membrane is None else meaning.values.index(meaning.membrane)
@@ -99,7 +105,7 @@ def segmentation_validator(
         census = Census(areas[areas > 0], 0)
     # Training frames tell of the margin too, as it was not trained on.
     trained = list(map(hold, _spread(dataset.train, _MOST_TUNED) if margin and unseen else ()))
-    network = Network(task.module, {}, meaning.binning)
+    network = Network(task.module, {}, meaning.binning, align=align)
 
     def draw(case: _Held, probability: np.ndarray, step: int) -> None:
         if membrane is None:
@@ -110,7 +116,7 @@ def segmentation_validator(
         percent = math.ceil(step * _MOST_OVERLAYS / steps) * 100 // _MOST_OVERLAYS
         draw_overlay(
             folder / f"{percent:03d}-percent.png",
-            case.pair[0].scaled(),
+            case.frames[0].scaled(),
             chance,
             truth,
             case.weights > 0,
@@ -144,7 +150,7 @@ def segmentation_validator(
 
     def validate(variables: dict[str, Any], step: int) -> dict[str, float]:
         current = dataclasses.replace(network, variables=variables)
-        probabilities = [current.whole(*case.pair) for case in held]
+        probabilities = [current.whole(*case.frames) for case in held]
         if not np.isfinite(probabilities[0]).all():
             return {"val_loss": np.nan}
         draw(held[0], probabilities[0], step)
@@ -152,7 +158,7 @@ def segmentation_validator(
         if census and (cases := _spread(as_cases(held, probabilities), _MOST_TUNED)):
             start = starting_cuts(census.areas)
             if margin:
-                others = as_cases(trained, [current.whole(*case.pair) for case in trained])
+                others = as_cases(trained, [current.whole(*case.frames) for case in trained])
                 start = with_margin([*cases, *others], start, margin)
             metrics |= tune(cases, start, unseen=unseen)
         return {n: float(x) for n, x in metrics.items() if unseen or not n.startswith("val_")}

@@ -1,0 +1,102 @@
+"""Training several variants of a config with several seeds, and comparing their scores."""
+
+import logging
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from siamjax.api.loading import propagates
+from siamjax.api.training import train, training_pairs
+from siamjax.checkpoints import Run
+from siamjax.collection import Collection
+from siamjax.config import as_config
+from siamjax.errors import DivergedError, InputError
+from siamjax.experiments import Scores, write_report
+from siamjax.io.names import some
+from siamjax.io.read import Source
+from siamjax.variants import Variants, read_variants, varied
+
+log = logging.getLogger(__name__)
+
+_MARKER = ".ablation"
+
+
+def _last_third(config: ConfigDict, data: dict[str, Source | None]) -> tuple[int, ...]:
+    """Of the labelled frames. Between trained neighbours, a frame would be easier than new data."""
+    source, blank = Collection(training_pairs(config, **data)), (0, config.data.ignore_label or 0)
+    labelled = [index for index in source.names if not np.isin(source.masks[index], blank).all()]
+    if len(labelled) < 2:
+        raise InputError("An ablation needs two labelled frames or more: some must be held out.")
+    return tuple(labelled[-max(len(labelled) // 3, 1) :])
+
+
+def _scores(config: ConfigDict, run: Run, data: dict[str, Source | None], progress: bool) -> Scores:
+    """Those of the last step, so that the held-out frames choose no checkpoint."""
+    steps = config.train.steps
+    if run.steps() and (stored := run.record()["config"]["train"]["steps"]) != steps:
+        raise InputError(  # Carried on, it would have had another schedule.
+            f"{run.path} is a run of {stored} steps, not {steps}. Choose a new --workdir."
+        )
+    train(config, run.path, **data, progress=progress)
+    return {name: x for name, x in run.rows()[steps].items() if name.startswith("val_")}
+
+
+def ablate(
+    config: ConfigDict | str | os.PathLike[str],
+    workdir: str | os.PathLike[str],
+    variants: Variants | str | os.PathLike[str],
+    *,
+    images: Source | None = None,
+    labels: Source | None = None,
+    seeds: int = 3,
+    progress: bool = True,
+) -> dict[str, list[Scores]]:
+    """Train each variant with each seed, and return each one's scores on the held-out frames.
+
+    The same call carries on after an interruption, or with more seeds or variants.
+
+    Args:
+        config: What the variants change: a config, a preset's name, or a config file. Without
+            `data.val_frames`, the last third of the labelled frames is held out.
+        workdir: Gets a run folder `<variant>/seed<n>` for each, two tables and a plot.
+        variants: Each name with its settings; a TOML file of such; or a built-in set's name.
+            The others are compared with the first.
+        images, labels, progress: As for `train`.
+        seeds: How many, counted on from `config.seed`.
+    """
+    config, folder, data = as_config(config), Path(workdir), {"images": images, "labels": labels}
+    if seeds < 1:
+        raise InputError(f"--seeds must be 1 or more, not {seeds}.")
+    if not (folder / _MARKER).exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
+        raise InputError(f"{workdir} is in use but is no ablation. Give a new or empty --workdir.")
+    named = read_variants(variants) if isinstance(variants, str | os.PathLike) else variants
+    configs, held_out = varied(config, named), config.data.val_frames
+    if any(own.data.val_frames == () or propagates(own) for own in configs.values()):
+        raise InputError(
+            "An ablation scores held-out frames, and this config has none. Leave out "
+            "config.data.val_frames=(). For the preset video, use `propagate` and `evaluate`."
+        )
+    if held_out is None:
+        held_out = _last_third(config, data)
+        log.info("Holding out the last third of the labelled frames: %s.", some(held_out))
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).touch()
+    results: dict[str, list[Scores]] = {}
+    for place, (name, own) in enumerate(configs.items()):
+        own.data.val_frames = own.data.val_frames or held_out
+        for number in range(seeds):
+            own.seed = config.seed + number
+            count = place * seeds + number + 1, len(configs) * seeds
+            log.info("Run %d of %d: %s with seed %d.", *count, name, own.seed)
+            try:
+                scores = _scores(own, Run(folder / name / f"seed{own.seed}"), data, progress)
+            except DivergedError:  # That is a finding, and no reason to stop the others.
+                log.warning("%s diverged with seed %d, and has no scores for it.", name, own.seed)
+                scores = {}
+            results.setdefault(name, []).append(scores)
+        write_report(folder, results)
+        jax.clear_caches()  # The next variant has programs of its own.
+    return results

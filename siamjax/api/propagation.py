@@ -1,0 +1,190 @@
+"""From videos and their first masks, in files, to a mask for each frame."""
+
+import dataclasses
+import hashlib
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+from tqdm.auto import tqdm
+
+from siamjax import __version__, memory
+from siamjax.api import outputs
+from siamjax.api.fine_tuning import base_model, config_of
+from siamjax.api.loading import augmentation, build_learner, build_propagator, propagates
+from siamjax.api.video_outputs import write_video
+from siamjax.collection import Pairs
+from siamjax.config import as_config, flatten
+from siamjax.errors import InputError
+from siamjax.inference.segmenter import Segmenter
+from siamjax.io import layouts
+from siamjax.io.annotations import Annotations
+from siamjax.io.read import Source, list_images
+from siamjax.io.stack import as_stack
+from siamjax.io.stamps import stamp_of
+from siamjax.io.videos import Video, array_video, first_labels, mask_files, read_videos
+from siamjax.propagation.first_mask import the_object
+from siamjax.propagation.one_shot import OneShot
+from siamjax.propagation.propagator import Propagator
+from siamjax.training.segmentation import segmentation_task
+
+log = logging.getLogger(__name__)
+
+_Path = str | os.PathLike[str]
+
+
+def _with_masks(
+    config: ConfigDict, source: Path, files: Sequence[Path], labels: _Path | None
+) -> list[tuple[Video, Path]]:
+    """The chosen videos, each with the file of its first mask, which may lie among the frames."""
+    given = Path(labels) if labels else None
+    files = [file for file in files if not (given and given.resolve() == file.resolve())]
+    files = layouts.of_videos(files, source, config.data.videos)
+    videos = read_videos(files, axes=config.data.axes, channel=config.data.channel)
+    return list(zip(videos, mask_files(videos, source, given), strict=True))
+
+
+def first_pairs(config: ConfigDict, images: Source, labels: Source | Annotations | None) -> Pairs:
+    """What a run of the preset video trains on: one video's first frames, and the first mask."""
+    if isinstance(labels, Annotations):
+        raise InputError("The preset video starts from a mask. Export the annotations as labels.")
+    if isinstance(images, np.ndarray):
+        video = array_video(images, axes=config.data.axes, channel=config.data.channel)
+        if labels is None:
+            raise InputError("The video has no first mask. Give the object's as labels.")
+    elif isinstance(labels, np.ndarray):
+        raise InputError("Give the video and its first mask both as files, or both as arrays.")
+    else:
+        (video, labels), *others = _with_masks(config, Path(images), list_images(images), labels)
+        if others:
+            raise InputError(
+                f"{images} holds {1 + len(others)} videos, and a run of this preset belongs to "
+                "one. Choose it with --videos, or give them all to `propagate`."
+            )
+    stack, (marks, name) = video.as_stack(), first_labels(video, labels)
+    log.info("%s", stack.describe())
+    first, second = (as_stack(stack.frame(n), "YXC", name=stack.name) for n in range(2))
+    return [(first, as_stack(marks, "YX", name=name)), (second, None)]
+
+
+def predict_video(
+    model: Propagator, source: Path, files: Sequence[Path], out: Path, *, zarr: bool, **reading: Any
+) -> list[Path]:
+    """What `predict` does with a run of the preset video."""
+    assert model.meaning
+    roles, videos = ["prob", "labels"], read_videos(files, **reading)
+    found = [model.own(video) for video in videos]
+    plans = outputs.plan_outputs(source, files, out, roles, (), command="predict", zarr=zarr)
+    for video, probabilities in zip(videos, found, strict=True):
+        own = [plan for plan in plans if plan.file in video.files]
+        write_video(video, own, roles, probabilities, value=model.meaning.value)
+    return [plan.path(role) for plan in plans for role in roles]
+
+
+def _method(config: ConfigDict) -> Propagator | OneShot:
+    model = base_model(config) if config.train.init else None
+    if propagates(config):
+        fresh = build_propagator(config)
+        if isinstance(model, Propagator):
+            return dataclasses.replace(fresh, variables=model.variables, meaning=model.meaning)
+        return fresh
+    if not isinstance(model, Segmenter) or model.meaning.has_objects or model.meaning.maps > 1:
+        raise InputError(
+            "`propagate` takes --config=video, or as --init a run that tells one class from the "
+            "background, such as that of davis_unet. To follow cells with a tracer, use `trace`."
+        )
+    patch_size = config.train.patch_size
+    task = segmentation_task(model.module, augmentation(config), patch_size=patch_size)
+    return OneShot(model, build_learner(config, task, batch_size=1), patch_size)
+
+
+def _plans(video: Video, out: Path) -> tuple[str, list[outputs.Outputs]]:
+    """The role of a video's results, and where they go."""
+    role, folder = ("mask", out / video.name) if video.stacks[1:] else ("labels", out)
+    return role, outputs.plan_outputs(
+        video.path, video.files, folder, [role], (), command="propagate", zarr=False
+    )
+
+
+def _identity(config: ConfigDict, method: Propagator | OneShot) -> str:
+    """It changes with the settings and the weights, but not with the choice of videos."""
+    digest = hashlib.sha256(__version__.encode())
+    for key, value in flatten(config):
+        if key not in ("data.videos", "data.labels", "train.init"):
+            digest.update(repr(value).encode())
+    model = method.model if isinstance(method, OneShot) else method
+    for leaf in jax.tree.leaves(model.variables):
+        digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()
+
+
+def _propagate(
+    config: ConfigDict, jobs: list[tuple[Video, Path]], folders: dict[int, Path], progress: bool
+) -> list[Path]:
+    """Each video comes with its mask's file, and each number of steps with its folder."""
+    label = config.video.label
+    # All is checked before the first minute is spent.
+    values = [the_object(*first_labels(*job), label)[1] for job in jobs]
+    places = [{steps: _plans(video, out) for steps, out in folders.items()} for video, _ in jobs]
+    method, written = _method(config), list[Path]()
+    identity = _identity(config, method)
+    bar = tqdm(jobs, "Videos", unit="video", disable=not progress)
+    for (video, file), value, own in zip(bar, values, places, strict=True):
+        facts = identity, list(map(outputs.state, [*video.files, file]))
+        key = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+        stamps = {
+            plan.path(role): plan.stamp(f"{key}-{steps}")
+            for steps, (role, plans) in own.items()
+            for plan in plans
+        }
+        written += stamps
+        if any(stamp_of(path) != stamp for path, stamp in stamps.items()):
+            found = method.tuned(video, first_labels(video, file)[0] == value, list(own))
+            for (steps, (role, plans)), frames in zip(own.items(), found, strict=True):
+                write_video(video, plans, [role], frames, value=value, key=f"{key}-{steps}")
+    return written
+
+
+def propagate(
+    images: _Path,
+    out: _Path,
+    *,
+    labels: _Path | None = None,
+    init: _Path | None = None,
+    config: ConfigDict | _Path | None = None,
+    steps: Sequence[int] = (),
+    progress: bool = True,
+) -> list[Path]:
+    """Fine-tune on each video's first mask, segment its other frames, and return the files.
+
+    No later mask is read. Finished videos are kept, so an interrupted call carries on.
+
+    Args:
+        images: A stack, a folder of numbered frames, a folder of either, or the root of a DAVIS
+            set, of which the `val` list is taken unless `config.data.videos` is set.
+        out: Gets `<video>/<frame>.png` for a folder of frames, or `<stem>_labels.tif` for a stack.
+        labels: The first mask, or a folder of masks that are named as the frames or stacks are.
+        init: A run to start from.
+        config: By default that run's, or else the preset `video`.
+        steps: Of the fine-tuning, in place of `config.video.first_steps`. With several numbers,
+            each gets its own results, in `<n>-steps/`.
+        progress: Show a progress bar.
+    """
+    memory.reuse()
+    settings = config_of(init) if init and config is None else as_config(config or "video")
+    settings.train.init = os.fspath(init or settings.train.init)
+    source, steps = Path(images), sorted(set(steps)) or [settings.video.first_steps]
+    if steps[0] < (least := int(not settings.train.init)):
+        raise InputError(f"--steps must be {least} or more, not {steps[0]}.")
+    settings.data.videos = settings.data.videos or ("val",) * (layouts.base(source) != source)
+    files = outputs.without_results(list_images(source), source, Path(out))
+    jobs = _with_masks(settings, source, files, labels)
+    if len({video.name.casefold() for video, _ in jobs}) < len(jobs):
+        raise InputError(f"Two videos in {source} have the same name. Rename one.")
+    folders = {count: Path(out, f"{count}-steps" if steps[1:] else "") for count in steps}
+    return _propagate(settings, jobs, folders, progress)

@@ -1,0 +1,1 @@
+"""Taking one object through a video, from the mask of its first frame."""
