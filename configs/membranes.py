@@ -12,11 +12,13 @@ from siamjax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.data.update(boundaries=True, percentiles=(1.0, 99.0))
+    config.data.update(boundaries=True, align=True, percentiles=(1.0, 99.0))
     config.model.update(
         name="siamunet",
         widths=(24, 48, 64, 96, 128),
         stem=2,
+        neighbours=2,
+        fusion="input",
         previous_width=0.33,
         padding="zero",
         batch_norm=True,

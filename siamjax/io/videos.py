@@ -123,21 +123,20 @@ def mask_files(videos: Sequence[Video], source: Path, labels: Path | None) -> li
     masks = names.by_name([f for f in files if f.resolve() not in frames], names.LABELS, folder)
     found = []
     for video in videos:
-        own = list(names.by_name(video.files, names.IMAGES, root))
-        if own[0] not in masks:
-            raise InputError(
-                f"The video {video.path} has no first mask: nothing in {folder} has the name of "
-                f"{video.files[0].name}. Add that mask, or leave the video out with --videos."
-            )
-        found.append(masks[own[0]])
-        others = [
-            f for name, f in masks.items() if name not in own and f.parent == found[-1].parent
-        ]
+        own = names.by_name(video.files, names.IMAGES, root)
+        homes = {masks[name].parent for name in own if name in masks}
+        others = [file for name, file in masks.items() if name not in own and file.parent in homes]
         if video.stacks[1:] and others:
             raise InputError(
                 f"Frames are missing in {video.path}: {others[0]} is the mask of none of them. "
                 "Restore the frame, or move that mask away."
             )
+        if (first := next(iter(own))) not in masks:
+            raise InputError(
+                f"The video {video.path} has no first mask: nothing in {folder} has the name of "
+                f"{video.files[0].name}. Add that mask, or leave the video out with --videos."
+            )
+        found.append(masks[first])
     return found
 
 
