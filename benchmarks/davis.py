@@ -55,12 +55,9 @@ def thesis(
 
 
 def video(root: Path, folder: Path, flags: list[str], names: list[str]) -> dict:
-    """A command for each video, so that its seconds include the start."""
-    seconds = {}
-    for name in names:
-        words = "propagate", root, f"--videos={name}", f"--out={folder / 'masks'}", *flags
-        seconds[name] = saved(folder / f"{name}.json", lambda words=words: siamjax(*words)[1])
-    return {"": scores(folder / "masks", root) | {"seconds": seconds}}
+    masks = folder / "masks"
+    siamjax("propagate", root, f"--videos={','.join(names)}", f"--out={masks}", *flags)
+    return {"": scores(masks, root)}
 
 
 def main() -> None:
@@ -87,15 +84,12 @@ def main() -> None:
                     columns.setdefault(arm + steps, {}).setdefault(metric, {}).update(values)
 
     def row(title: str, metric: str, videos: list[str]) -> list[str]:
-        means = (
-            np.mean([c[metric][v] for v in videos]) if metric in c else np.nan
-            for c in columns.values()
-        )
+        means = (np.mean([column[metric][name] for name in videos]) for column in columns.values())
         return [title, *(f"{mean:.3f}" for mean in means)]
 
     rows = [row(name, "davis_j_mean", [name]) for name in names]
     rows += [row(f"fold {number}", "davis_j_mean", own) for number, own in enumerate(folds)]
-    rows += [row(m, m, names) for m in dict.fromkeys(m for c in columns.values() for m in c)]
+    rows += [row(metric, metric, names) for metric in next(iter(columns.values()))]
     print(aligned([["J", *columns], *rows]))
 
 

@@ -27,16 +27,23 @@ class Block(nn.Module):
 
 
 class UNet(nn.Module):
-    """With a `previous_width`, SiamU-Net. Dropout is given as masks by name."""
+    """With a `previous_width`, SiamU-Net, fused at the bottom or the input.
+
+    Dropout is given as masks by name.
+    """
 
     def __init__(self, channels, *, classes, widths, stem, previous_width=0, **block):
         super().__init__()
+        neighbours, self.fusion = block.pop("neighbours", 1), block.pop("fusion", "bottom")
+        inputs = {"down": channels, "previous": neighbours * channels}
+        if self.fusion == "input":
+            inputs, previous_width = {"down": sum(inputs.values())}, 0
         self.stem, self.levels = stem, len(widths) - 1
         encoders = {"down": widths[:-1]}
         if previous_width:
             encoders["previous"] = [round(width * previous_width) for width in widths[:-1]]
         for name, own in encoders.items():
-            for level, pair in enumerate(zip((channels * stem**2, *own), own, strict=False)):
+            for level, pair in enumerate(zip((inputs[name] * stem**2, *own), own, strict=False)):
                 self.add_module(f"{name}{level}", Block(*pair, **block))
         self.bottom = Block(sum(own[-1] for own in encoders.values()), widths[-1], **block)
         for level, width in enumerate(widths[:-1]):
@@ -56,10 +63,12 @@ class UNet(nn.Module):
             x = nn.functional.max_pool2d(x, 2)
         return x, skips
 
-    def forward(self, frame, previous=None, *, masks=None):
+    def forward(self, frame, *others, masks=None):
+        if self.fusion == "input":
+            frame, others = torch.cat([frame, *others], dim=1), ()
         x, skips = self.encode("down", frame, masks)
-        if previous is not None:
-            x = torch.cat([x, self.encode("previous", previous, masks)[0]], dim=1)
+        if others:
+            x = torch.cat([x, self.encode("previous", torch.cat(others, dim=1), masks)[0]], dim=1)
         x = self.bottom(x) * masks["bottom_dropout"] if masks else self.bottom(x)
         for level in reversed(range(self.levels)):
             x = getattr(self, f"upconv{level}")(x).relu_()

@@ -1,6 +1,5 @@
 """siamjax's entrants. The first in a race leaves its inputs and weights for the others."""
 
-import contextlib
 import dataclasses
 import functools
 import json
@@ -15,7 +14,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 import siamjax
-from siamjax import augment, runtime
+from siamjax import augment, memory, runtime
 from siamjax.api.plans import plan_training
 from siamjax.cells import find_cells
 from siamjax.io.pairs import read_pairs
@@ -24,11 +23,7 @@ from siamjax.synthetic import cell_sheet, loose_cells
 from siamjax.training.optimizers import make_optimizer
 from siamjax.training.step import Example, Task, init_state, train_step
 
-memory = None
-with contextlib.suppress(ImportError):  # `--beside` may name a checkout without it.
-    from siamjax import memory
-
-    (_HOLD := memory.holding_all()).__enter__()  # As in training
+(_HOLD := memory.holding_all()).__enter__()  # As in training
 KEY = jax.random.key(0)
 
 
@@ -105,7 +100,7 @@ def network(folder, preset, train, precision=None):
         np.savez(folder / "batch.npz", inputs=inputs, targets=targets)
     variables, inputs, targets = jax.device_put((variables, inputs, targets))
     if not train:
-        forward = runtime.jit(module.apply, **({"frugal": True} if memory else {}))
+        forward = runtime.jit(module.apply, frugal=True)
         return lambda _: np.asarray(forward(variables, *inputs))
     task = Task(
         module,
