@@ -112,8 +112,10 @@ def boundary_weights(
     return weights
 
 
-def separate_cells(mask: np.ndarray, ignore: int | None = None, name: str = "A mask") -> np.ndarray:
-    """Number the cells of a 2-D instance or binary mask: the connected parts of each value.
+def object_values(
+    mask: np.ndarray, ignore: int | None = None, name: str = "A mask"
+) -> tuple[np.ndarray, int]:
+    """The values of a 2-D mask, and that of its background.
 
     The background is 0, or else a value of which a single piece holds most of the image and of
     its border. In a mask of two values without either, it is the lower.
@@ -121,7 +123,7 @@ def separate_cells(mask: np.ndarray, ignore: int | None = None, name: str = "A m
     known = mask != ignore
     values, areas = np.unique(mask[known], return_counts=True)
     if len(values) < 2 and known.all():
-        return np.zeros(mask.shape, np.int32)
+        return values, int(values[0])
     background = values[0] if len(values) == 2 else 0
     sure = background == 0 or known.all()
     if values.size and ((commonest := values[areas.argmax()]) != background or not sure):
@@ -136,6 +138,17 @@ def separate_cells(mask: np.ndarray, ignore: int | None = None, name: str = "A m
             f"{name} has the values {values.tolist()} beside the ignored {ignore}, and either may "
             "be the background. Save the background as 0, and unknown pixels as another value."
         )
-    ids = np.where(known & (mask != background), np.searchsorted(values, mask) + 1, 0)
+    return values, int(background)
+
+
+def separate_cells(mask: np.ndarray, ignore: int | None = None, name: str = "A mask") -> np.ndarray:
+    """Number the cells of a 2-D instance or binary mask: the connected parts of each value."""
+    values, background = object_values(mask, ignore, name)
+    ids = np.where((mask != ignore) & (mask != background), np.searchsorted(values, mask) + 1, 0)
     # In a binary mask, a line of diagonal steps is enough to part two cells.
     return np.asarray(measure.label(ids, connectivity=1 if len(values) <= 2 else 2), np.int32)
+
+
+def marked_objects(mask: np.ndarray, name: str) -> list[int]:
+    """The values of a 2-D mask's objects, each of which may have several parts."""
+    return sorted(label_values(mask[None], name) - {object_values(mask)[1]})

@@ -1,7 +1,8 @@
 """Frames, and parts of them, at another size."""
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -9,20 +10,14 @@ from PIL import Image
 from siamjax.io.stack import Stack
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-Box = tuple[int, int, int, int]  # Left, top, right and bottom; it may reach beyond the image.
 
 
-def resize(image: np.ndarray, size: tuple[int, ...], box: Box | None = None) -> np.ndarray:
-    """An image, or a box of it with zeros beyond its edges, as float32 of `size`. Antialiased."""
+def resize(image: np.ndarray, size: Sequence[int], box: Any = None) -> np.ndarray:
+    """An image as float32 of `size`, antialiased. `box` is a part's left, top, right and bottom."""
     planes = np.moveaxis(np.atleast_3d(image), -1, 0)
     pictures = (Image.fromarray(np.ascontiguousarray(plane, np.float32)) for plane in planes)
-    resized = [
-        np.asarray(
-            (p.crop(box) if box else p).resize((size[1], size[0]), Image.Resampling.BILINEAR)
-        )
-        for p in pictures
-    ]
-    return np.stack(resized, axis=-1).reshape(*size, *image.shape[2:])
+    resized = [p.resize((size[1], size[0]), Image.Resampling.BILINEAR, box) for p in pictures]
+    return np.stack(list(map(np.asarray, resized)), axis=-1).reshape(*size, *image.shape[2:])
 
 
 class Framing(NamedTuple):

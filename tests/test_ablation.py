@@ -84,9 +84,11 @@ def test_the_command_trains_compares_and_carries_on(files, tmp_path, capsys, ref
     assert losses[0] != losses[1] and float(good["mean"]) == pytest.approx(np.mean(losses))
     assert float(bad["difference"]) > 0.1 and not good["difference"]
     assert good["mean"][:4] in capsys.readouterr().out
+    assert main([*words, "--seeds=1", "--only=learning_rate=0.04"]) == 0
+    assert len((tmp_path / "runs.csv").read_text().splitlines()) == 5  # None is dropped.
     assert (tmp_path / "summary.png").stat().st_size > 5000
 
-    assert "a run of 60 steps, not 70" in refused(*words, "--config.train.steps=70")
+    assert "train.steps is 60 there and 70 here" in refused(*words, "--config.train.steps=70")
     assert "different experiment" in refused(*words, "--config.augment.noise=0.5")
     assert "has none" in refused(*words, "--config.data.val_frames=()")
     assert "is no ablation" in refused(*words, f"--workdir={first}")

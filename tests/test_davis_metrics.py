@@ -67,6 +67,15 @@ def test_each_id_is_an_object_and_255_beside_them_is_background():
     assert evaluate(truth * (truth == 1), truth, name, label=2)[name] == [0]
 
 
+def test_the_background_need_not_be_0():
+    for truth in (
+        bars(4, 4, 4) + 1,
+        np.pad(np.zeros((3, 8, 4), int), ((0, 0), (1, 1), (1, 15)), constant_values=255),
+    ):
+        predicted = (truth == truth[0, 5, 2]) * np.uint8(255)
+        assert evaluate(predicted, truth, "davis_j_mean") == {"davis_j_mean": 1}
+
+
 def test_a_set_is_scored_video_by_video(tmp_path, capsys, refused):
     for video, width in (("a", 10), ("b", 5), ("for-training", None)):
         for index in range(4):
@@ -95,6 +104,8 @@ def test_what_is_no_video_is_refused(tmp_path):
         evaluate(tmp_path / "a.tif", tmp_path / "a.tif", "davis")
     with pytest.raises(InputError, match="marks no object"):
         evaluate(bars(1, 1, 1), bars(0, 1, 1), "davis")
+    with pytest.raises(InputError, match="--label=2 is no object"):
+        evaluate(bars(1, 1, 1), bars(1, 1, 1), "davis", label=2)
     with pytest.raises(InputError, match="Leave out --frames"):
         evaluate(bars(1, 1, 1), bars(1, 1, 1), "davis", frames=[1])
     with pytest.raises(InputError, match="--metrics=davis"):

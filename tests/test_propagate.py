@@ -11,8 +11,9 @@ from PIL import Image
 import siamjax
 from siamjax import InputError
 from siamjax.cli import main
-from siamjax.io.videos import require_all_frames
-from siamjax.propagation.first_mask import FirstMask
+from siamjax.io.read import list_images
+from siamjax.io.videos import first_labels, mask_files, read_videos, require_all_frames
+from siamjax.propagation.first_mask import FirstMask, the_object
 from siamjax.propagation.views import View
 from siamjax.synthetic import moving_cells
 
@@ -63,6 +64,9 @@ def test_one_of_two_like_cells_is_followed_by_each_interface(video, tmp_path, re
     np.testing.assert_array_equal(found[0], (ids[0] == 1) * 300)
     assert jaccard(found == 300, ids == 1) > 0.75
 
+    other = f"--out={tmp_path}/a", *options, "--config.video.label=600"
+    assert "could replace" in refused("propagate", movie, *other)
+
     run = tmp_path / "run"
     assert main(["train", "--config=video", f"--images={movie}", f"--workdir={run}", *options]) == 0
     assert main(["predict", str(run), str(movie), f"--out={tmp_path}/b"]) == 0
@@ -71,6 +75,8 @@ def test_one_of_two_like_cells_is_followed_by_each_interface(video, tmp_path, re
         tifffile.imread(tmp_path / "b/movie_prob.tif"), model.predict(pixels)
     )
     assert jaccard(tifffile.imread(tmp_path / "b/movie_labels.tif") == 300, ids == 1) > 0.75
+    dropped = model.segment(np.insert(pixels, 4, 4000, axis=0)) == 300
+    assert not dropped[4].any() and jaccard(np.delete(dropped, 4, axis=0), ids == 1) > 0.75
     tifffile.imwrite(movie, pixels[1:])
     assert "has no first mask" in refused("predict", run, movie, f"--out={tmp_path}/c")
 
@@ -110,7 +116,7 @@ MASK, FRAME = "Annotations/480p/east/00000.png", "JPEGImages/480p/east/0000{}.jp
     ("damage", "cause"),
     [
         (lambda root: (root / MASK).unlink(), "east has no first mask"),
-        (lambda root: shutil.rmtree(root / "Annotations"), "has no first masks"),
+        (lambda root: shutil.rmtree(root / "Annotations"), "has no first mask"),
         (lambda root: blank(root / MASK), "00000.png, is empty"),
         (lambda root: blank(root / MASK, 255), "covers the whole frame"),
         (lambda root: blank(root / MASK, shape=(9, 9)), "(1, 9, 9), but the video"),
@@ -150,10 +156,41 @@ def test_frames_may_be_numbered_in_even_steps_or_dated(tmp_path):
 
     check("w1_t0", "w1_t5", "w1_t10")
     check("12h58", "12h59", "13h00")
+    check("img_120000", "img_120030", "img_120100")
     with pytest.raises(InputError, match=r"missing between .*t5.tif and w1_t15"):
         check("w1_t0", "w1_t5", "w1_t15")
     with pytest.raises(InputError, match="same frame number"):
-        check("t1", "t2", "t2_copy")
+        check("t1", "t2", "t02")
+    with pytest.raises(InputError, match=r"overview.tif is not named as the frames"):
+        check("overview", "t1", "t2")
+    with pytest.raises(InputError, match="several series"):
+        check("pos1_t0", "pos1_t1", "pos1_t2", "pos2_t0", "pos2_t1")
+
+
+@pytest.mark.parametrize(
+    ("frame", "mask", "labels"),
+    [
+        ("in/t{}.tif", "in/a mask.png", "in/a mask.png"),
+        ("in/t{}.tif", "in/t0_mask.png", "in"),
+        ("in/01/t00{}.tif", "in/01_GT/SEG/man_seg000.tif", None),
+        ("in/01/t00{}.tif", "in/01_GT/SEG/man_seg001.tif", "in/01_GT/SEG/man_seg001.tif"),
+    ],
+)
+def test_the_first_mask_is_found_where_users_keep_it(frame, mask, labels, video, tmp_path):
+    frames, (images, ids) = [tmp_path / frame.format(n) for n in range(3)], video
+    for path, array in zip([tmp_path / mask, *frames], [ids[0] != 1, *images], strict=False):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(array).save(path)
+    given, source = labels and tmp_path / labels, tmp_path / "in"
+    (found,) = read_videos(list_images(source), mask=given.name if given else "")
+    assert found.files == frames
+    if "001" in mask:
+        with pytest.raises(InputError, match="that of a later frame"):
+            mask_files([found], source, given)
+        return
+    (file,) = mask_files([found], source, given)
+    own, value = the_object(*first_labels(found, file), None)
+    assert (own == (ids[0] == 1)).all() and value == 255  # Though it is black on white
 
 
 @given(arrays(bool, st.tuples(st.integers(1, 6), st.integers(1, 6))))

@@ -1,5 +1,6 @@
 """Training several variants of a config with several seeds, and comparing their scores."""
 
+import json
 import logging
 import os
 from pathlib import Path
@@ -12,16 +13,18 @@ from siamjax.api.loading import propagates
 from siamjax.api.training import train, training_pairs
 from siamjax.checkpoints import Run
 from siamjax.collection import Collection
-from siamjax.config import as_config
+from siamjax.config import as_config, flatten
 from siamjax.errors import DivergedError, InputError
 from siamjax.experiments import Scores, write_report
 from siamjax.io.names import some
 from siamjax.io.read import Source
+from siamjax.io.write import replacing
 from siamjax.variants import Variants, read_variants, varied
 
 log = logging.getLogger(__name__)
 
-_MARKER = ".ablation"
+_RECORD, _FREE = "ablation.json", ("seed", "data.images", "data.labels")
+_Finished = dict[str, dict[str, Scores]]  # By variant, then by seed
 
 
 def _last_third(config: ConfigDict, data: dict[str, Source | None]) -> tuple[int, ...]:
@@ -42,6 +45,28 @@ def _scores(config: ConfigDict, run: Run, data: dict[str, Source | None], progre
         )
     train(config, run.path, **data, progress=progress)
     return {name: x for name, x in run.rows()[steps].items() if name.startswith("val_")}
+
+
+def _finished(folder: Path, base: dict[str, str]) -> _Finished:
+    """The scores of earlier calls, which stay in the report."""
+    try:
+        record = json.loads((folder / _RECORD).read_bytes())
+        stored, finished = record["base"], dict(record["scores"])
+    except FileNotFoundError:
+        return {}
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder / _RECORD} is damaged. Restore a copy.") from error
+    if changed := [key for key in stored if finished and stored[key] != base.get(key)]:
+        raise InputError(
+            f"{folder} holds a different experiment: {changed[0]} is {stored[changed[0]]} there "
+            f"and {base.get(changed[0])} here. Choose a new --workdir."
+        )
+    return finished
+
+
+def _store(folder: Path, base: dict[str, str], finished: _Finished) -> None:
+    with replacing(folder / _RECORD) as draft:
+        draft.write_text(json.dumps({"base": base, "scores": finished}, indent=2), encoding="utf-8")
 
 
 def ablate(
@@ -70,7 +95,7 @@ def ablate(
     config, folder, data = as_config(config), Path(workdir), {"images": images, "labels": labels}
     if seeds < 1:
         raise InputError(f"--seeds must be 1 or more, not {seeds}.")
-    if not (folder / _MARKER).exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
+    if not (folder / _RECORD).exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
         raise InputError(f"{workdir} is in use but is no ablation. Give a new or empty --workdir.")
     named = read_variants(variants) if isinstance(variants, str | os.PathLike) else variants
     configs, held_out = varied(config, named), config.data.val_frames
@@ -82,9 +107,10 @@ def ablate(
     if held_out is None:
         held_out = _last_third(config, data)
         log.info("Holding out the last third of the labelled frames: %s.", some(held_out))
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARKER).touch()
-    results: dict[str, list[Scores]] = {}
+    base = {key: repr(x) for key, x in flatten(config) if key not in _FREE}
+    finished = _finished(folder, base)
+    _store(folder, base, finished)
+    results, first = dict[str, list[Scores]](), next(iter(configs.values()))
     for place, (name, own) in enumerate(configs.items()):
         own.data.val_frames = own.data.val_frames or held_out
         for number in range(seeds):
@@ -96,7 +122,12 @@ def ablate(
             except DivergedError:  # That is a finding, and no reason to stop the others.
                 log.warning("%s diverged with seed %d, and has no scores for it.", name, own.seed)
                 scores = {}
+            if (own.loss, own.objects) != (first.loss, first.objects):
+                scores.pop("val_loss", None)  # Its pixels weigh differently.
             results.setdefault(name, []).append(scores)
-        write_report(folder, results)
+            finished.setdefault(name, {})[str(own.seed)] = scores
+            _store(folder, base, finished)
+        every = {name: [*finished[name].values()] for name in results | finished}
+        write_report(folder, every)
         jax.clear_caches()  # The next variant has programs of its own.
     return results

@@ -70,6 +70,12 @@ def build_method(config: ConfigDict, scale: CellScale) -> RegionMethod | WalkMet
     return WalkMethod(module, scale, side, steps, batch)
 
 
+def segmenter_options(config: ConfigDict) -> dict[str, Any]:
+    """How a `Segmenter` reads and predicts."""
+    reading = {name: config.data[name] for name in ("percentiles", "channel", "align")}
+    return {**reading, **config.predict, "framing": Framing(config.data.grey, config.data.size)}
+
+
 def augmentation(config: ConfigDict) -> Augmentation:
     return Augmentation(**{k: v for k, v in config.augment.items() if k != "self_pair"})
 
@@ -130,8 +136,8 @@ def load(run: str | os.PathLike[str], *, checkpoint: str = "best") -> Model:
         row, parts = folder.open(checkpoint, {"weights": like})
         return row, row["step"], parts["weights"]
 
-    reading = (config.data.percentiles, config.data.channel)
     if isinstance(meaning, CellScale):
+        reading = config.data.percentiles, config.data.channel
         method = build_method(config, meaning)
         _, step, variables = weights(method.module, method.input_shape)
         return Tracer(method, variables, step, *reading, config.trace.min_confidence)
@@ -143,6 +149,4 @@ def load(run: str | os.PathLike[str], *, checkpoint: str = "best") -> Model:
     side = module.stride + 2 * module.margin
     row, step, variables = weights(module, *[(side, side, meaning.channels)] * module.frames)
     cuts = Cuts(**{name: x for name, x in row.items() if name in Cuts._fields})
-    framing = Framing(config.data.grey, config.data.size)
-    options = {**config.predict, "cuts": cuts, "align": config.data.align, "framing": framing}
-    return Segmenter(module, variables, meaning, step, *reading, **options)
+    return Segmenter(module, variables, meaning, step, cuts=cuts, **segmenter_options(config))

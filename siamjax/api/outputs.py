@@ -58,6 +58,7 @@ class Outputs:
         name: The input's path below the folder that the user gave, without its suffix.
         zarr: Whether images are OME-Zarr, not TIFF.
         command: The one that writes them.
+        subject: What they show, if one input can have several such results.
     """
 
     file: Path
@@ -65,6 +66,7 @@ class Outputs:
     name: str
     zarr: bool
     command: str
+    subject: str = ""
 
     def path(self, role: str) -> Path:
         if role == "mask":  # As DAVIS names them
@@ -78,7 +80,8 @@ class Outputs:
             way = os.path.relpath(self.file.resolve(), self.out.resolve())
         except ValueError:  # On another drive
             way = str(self.file.resolve())
-        return stamp(self.command, hashlib.sha256(os.fsencode(way)).hexdigest()[:12], *keys)
+        digest = hashlib.sha256(os.fsencode(way + self.subject))
+        return stamp(self.command, digest.hexdigest()[:12], *keys)
 
     def require_own(self, path: Path) -> Path:
         """A path to write to, if it is free or holds an earlier result of this input."""
@@ -87,6 +90,7 @@ class Outputs:
         cause = f"which is not as `{self.command}` left it"
         if found.startswith(stamp(self.command)):
             cause = f"which is the result of another input than {self.file}"
+            cause += f" with {self.subject}" if self.subject else ""
         raise InputError(
             f"An output could replace {path}, {cause}. Choose another --out, or move it away."
         )
@@ -166,6 +170,7 @@ def plan_outputs(
     *,
     command: str,
     zarr: bool,
+    subject: str = "",
 ) -> list[Outputs]:
     """The outputs of each file, once it is sure that writing them loses nothing.
 
@@ -177,12 +182,15 @@ def plan_outputs(
         exports: Those that were asked for.
         command: A result of this command from the same input may be replaced.
         zarr: Whether images are OME-Zarr, not TIFF.
+        subject: See `Outputs`.
     """
     if out.exists() and not out.is_dir():
         raise InputError(f"--out={out} is a file. Give a folder.")
     root = layouts.base(source) if layouts.is_folder(source) else source.parent
     names = (file.relative_to(root).with_suffix("").as_posix() for file in files)
-    plans = [Outputs(f, out, name, zarr, command) for f, name in zip(files, names, strict=True)]
+    plans = [
+        Outputs(f, out, name, zarr, command, subject) for f, name in zip(files, names, strict=True)
+    ]
     owners: dict[str, Path] = {}
     for plan in plans:
         if (other := owners.setdefault(plan.name.casefold(), plan.file)) != plan.file:

@@ -181,7 +181,8 @@ def _video_plan(config: ConfigDict, source: Collection) -> Plan:
     mask, value = the_object(source.masks[0], source.names[0], config.video.label)
     *_, data = remember_first(level(first, model.percentiles), second, mask, model.size)
     dataset = FirstFrame(
-        FirstMask.of(first, mask, value), fingerprint(value, [first, second, mask])
+        FirstMask.of(first, mask, value, Path(source.names[0]).name),
+        fingerprint(value, [first, second, mask]),
     )
     task = video_task(model.module, augmentation(config))
     return Plan(dataset, task, lambda _: data, lambda *_: {})

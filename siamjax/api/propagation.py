@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import logging
 import os
 from collections.abc import Sequence
@@ -16,7 +17,13 @@ from tqdm.auto import tqdm
 from siamjax import __version__, memory
 from siamjax.api import outputs
 from siamjax.api.fine_tuning import base_model, config_of
-from siamjax.api.loading import augmentation, build_learner, build_propagator, propagates
+from siamjax.api.loading import (
+    augmentation,
+    build_learner,
+    build_propagator,
+    propagates,
+    segmenter_options,
+)
 from siamjax.api.video_outputs import write_video
 from siamjax.collection import Pairs
 from siamjax.config import as_config, flatten
@@ -24,6 +31,7 @@ from siamjax.errors import InputError
 from siamjax.inference.segmenter import Segmenter
 from siamjax.io import layouts
 from siamjax.io.annotations import Annotations
+from siamjax.io.names import some
 from siamjax.io.read import Source, list_images
 from siamjax.io.stack import as_stack
 from siamjax.io.stamps import stamp_of
@@ -43,9 +51,15 @@ def _with_masks(
 ) -> list[tuple[Video, Path]]:
     """The chosen videos, each with the file of its first mask, which may lie among the frames."""
     given = Path(labels) if labels else None
-    files = [file for file in files if not (given and given.resolve() == file.resolve())]
-    files = layouts.of_videos(files, source, config.data.videos)
-    videos = read_videos(files, axes=config.data.axes, channel=config.data.channel)
+    among = given and given.resolve() in map(Path.resolve, files)
+    videos = read_videos(
+        layouts.of_videos(files, source, config.data.videos),
+        mask=given.name if given and among else "",
+        axes=config.data.axes,
+        channel=config.data.channel,
+    )
+    if not videos:
+        raise InputError(f"{source} holds no frames. Give a stack, or a folder of numbered frames.")
     return list(zip(videos, mask_files(videos, source, given), strict=True))
 
 
@@ -77,11 +91,12 @@ def predict_video(
 ) -> list[Path]:
     """What `predict` does with a run of the preset video."""
     assert model.meaning
-    roles, videos = ["prob", "labels"], read_videos(files, **reading)
-    found = [model.own(video) for video in videos]
+    roles, videos = ["prob", "labels"], read_videos(files, mask=model.meaning.file, **reading)
+    found, files = list(map(model.own, videos)), [file for video in videos for file in video.files]
     plans = outputs.plan_outputs(source, files, out, roles, (), command="predict", zarr=zarr)
+    left = iter(plans)
     for video, probabilities in zip(videos, found, strict=True):
-        own = [plan for plan in plans if plan.file in video.files]
+        own = list(itertools.islice(left, len(video.stacks)))
         write_video(video, own, roles, probabilities, value=model.meaning.value)
     return [plan.path(role) for plan in plans for role in roles]
 
@@ -98,16 +113,24 @@ def _method(config: ConfigDict) -> Propagator | OneShot:
             "`propagate` takes --config=video, or as --init a run that tells one class from the "
             "background, such as that of davis_unet. To follow cells with a tracer, use `trace`."
         )
+    model = dataclasses.replace(model, **segmenter_options(config))
     patch_size = config.train.patch_size
     task = segmentation_task(model.module, augmentation(config), patch_size=patch_size)
     return OneShot(model, build_learner(config, task, batch_size=1), patch_size)
 
 
-def _plans(video: Video, out: Path) -> tuple[str, list[outputs.Outputs]]:
+def _plans(video: Video, out: Path, subject: str) -> tuple[str, list[outputs.Outputs]]:
     """The role of a video's results, and where they go."""
     role, folder = ("mask", out / video.name) if video.stacks[1:] else ("labels", out)
     return role, outputs.plan_outputs(
-        video.path, video.files, folder, [role], (), command="propagate", zarr=False
+        video.path,
+        video.files,
+        folder,
+        [role],
+        (),
+        command="propagate",
+        zarr=False,
+        subject=subject,
     )
 
 
@@ -130,7 +153,14 @@ def _propagate(
     label = config.video.label
     # All is checked before the first minute is spent.
     values = [the_object(*first_labels(*job), label)[1] for job in jobs]
-    places = [{steps: _plans(video, out) for steps, out in folders.items()} for video, _ in jobs]
+    places = [
+        {n: _plans(video, out, f"object {value} of {file.name}") for n, out in folders.items()}
+        for (video, file), value in zip(jobs, values, strict=True)
+    ]
+    log.info("%s", jobs[0][0].as_stack().describe())
+    log.info(
+        "Each from its first mask, such as %s: %s.", jobs[0][1], some([v.name for v, _ in jobs])
+    )
     method, written = _method(config), list[Path]()
     identity = _identity(config, method)
     bar = tqdm(jobs, "Videos", unit="video", disable=not progress)
@@ -144,7 +174,7 @@ def _propagate(
         }
         written += stamps
         if any(stamp_of(path) != stamp for path, stamp in stamps.items()):
-            found = method.tuned(video, first_labels(video, file)[0] == value, list(own))
+            found = method.tuned(video, the_object(*first_labels(video, file), label)[0], list(own))
             for (steps, (role, plans)), frames in zip(own.items(), found, strict=True):
                 write_video(video, plans, [role], frames, value=value, key=f"{key}-{steps}")
     return written
@@ -158,6 +188,7 @@ def propagate(
     init: _Path | None = None,
     config: ConfigDict | _Path | None = None,
     steps: Sequence[int] = (),
+    videos: Sequence[str] = (),
     progress: bool = True,
 ) -> list[Path]:
     """Fine-tune on each video's first mask, segment its other frames, and return the files.
@@ -165,14 +196,14 @@ def propagate(
     No later mask is read. Finished videos are kept, so an interrupted call carries on.
 
     Args:
-        images: A stack, a folder of numbered frames, a folder of either, or the root of a DAVIS
-            set, of which the `val` list is taken unless `config.data.videos` is set.
+        images: A stack, a folder of numbered frames, a folder of either, or a DAVIS set.
         out: Gets `<video>/<frame>.png` for a folder of frames, or `<stem>_labels.tif` for a stack.
         labels: The first mask, or a folder of masks that are named as the frames or stacks are.
         init: A run to start from.
         config: By default that run's, or else the preset `video`.
         steps: Of the fine-tuning, in place of `config.video.first_steps`. With several numbers,
             each gets its own results, in `<n>-steps/`.
+        videos: Only these, by name. Of a DAVIS set, by default its list `val`.
         progress: Show a progress bar.
     """
     memory.reuse()
@@ -181,7 +212,7 @@ def propagate(
     source, steps = Path(images), sorted(set(steps)) or [settings.video.first_steps]
     if steps[0] < (least := int(not settings.train.init)):
         raise InputError(f"--steps must be {least} or more, not {steps[0]}.")
-    settings.data.videos = settings.data.videos or ("val",) * (layouts.base(source) != source)
+    settings.data.videos = tuple(videos) or ("val",) * (layouts.base(source) != source)
     files = outputs.without_results(list_images(source), source, Path(out))
     jobs = _with_masks(settings, source, files, labels)
     if len({video.name.casefold() for video, _ in jobs}) < len(jobs):

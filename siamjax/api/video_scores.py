@@ -1,7 +1,7 @@
 """From the files that `evaluate` paired to the objects of each video, and their DAVIS scores."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,34 +10,31 @@ import numpy as np
 from siamjax.errors import InputError
 from siamjax.io.stack import Stack
 from siamjax.io.videos import require_all_frames
-from siamjax.labels import is_probability, label_values
+from siamjax.labels import is_probability, marked_objects
 from siamjax.metrics import davis
 
 _VOID = 255  # Beside other ids, it is background.
 
 
-def _videos(
-    pairs: Sequence[tuple[Stack, Stack]],
-) -> Iterator[tuple[str, list[tuple[Stack, Stack]]]]:
+def _videos(pairs: Sequence[tuple[Stack, Stack]]) -> dict[str, list[tuple[Stack, Stack]]]:
     """A stack is a video, and so are the single frames of one folder."""
-
-    def home(pair: tuple[Stack, Stack]) -> Path:
+    videos: dict[Path, list[tuple[Stack, Stack]]] = {}
+    for pair in pairs:
         path = Path(pair[1].name).absolute()
-        return path.with_suffix("") if len(pair[1]) > 1 else path.parent
-
-    for path, own in itertools.groupby(pairs, home):
-        yield path.name, list(own)
+        videos.setdefault(path if len(pair[1]) > 1 else path.parent, []).append(pair)
+    root = os.path.commonpath([path.parent for path in videos])
+    return {path.relative_to(root).as_posix(): own for path, own in videos.items()}
 
 
 def _tracks(pairs: list[tuple[Stack, Stack]], label: int | None) -> list[davis.Track]:
     masks = (stack.frames > 0.5 if is_probability(stack) else stack for stack, _ in pairs)
     predicted = [frame[..., 0] for stack in masks for frame in stack]
     truth = [frame[..., 0] for _, true in pairs for frame in true]
-    first = label_values(truth[0][None], pairs[0][1].name, expect_ids=True) - {0}
-    if label is not None:
-        ids = [label]
-    elif len(truth) == 1:  # No video: the whole foreground is one mask.
+    if len(truth) == 1 and label is None:  # No video: the whole foreground is one mask.
         return [davis.track_scores(predicted, truth)]
+    first = set(marked_objects(truth[0], pairs[0][1].name))
+    if label is not None:
+        ids = [label] * (label in first)
     elif not first:
         raise InputError(f"{pairs[0][1].name} starts a video, but marks no object to score.")
     else:
@@ -58,7 +55,7 @@ def score_videos(
     """The metrics `names` of predictions and truths; if `apart`, each as a value for each video."""
     tracks: dict[str, list[davis.Track]] = {}
     of_videos = set(names) - {"davis_j", "davis_f"}
-    for name, own in _videos(pairs):
+    for name, own in _videos(pairs).items():
         if of_videos:
             require_all_frames([Path(truth.name) for _, truth in own])
             if sum(len(truth) for _, truth in own) < 3:
@@ -66,7 +63,10 @@ def score_videos(
                     f"{min(of_videos)} leaves out a video's first and last frame, but that of "
                     f"{own[0][1].name} has fewer than 3. For single masks, use davis_j and davis_f."
                 )
-        tracks.setdefault(name, []).extend(_tracks(own, label))
+        if found := _tracks(own, label):
+            tracks[name] = found
+    if not tracks:
+        raise InputError(f"--label={label} is no object of any video's first true frame.")
     if apart:
         each = {video: davis.davis_scores(own) for video, own in tracks.items()}
         return {name: {video: scores[name] for video, scores in each.items()} for name in names}

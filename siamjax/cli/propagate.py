@@ -15,7 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--steps", type=numbers, default=(), help="on the first mask; several as in 10,25,50,100"
     )
-    parser.add_argument("--videos", type=words, help="only these; of a DAVIS set, by default val")
+    parser.add_argument(
+        "--videos", type=words, default=(), help="only these; of a DAVIS set, by default val"
+    )
     add_reading_options(parser, sequence=False)
     parser.epilog = "Change any setting with --config.KEY=VALUE, as in --config.video.label=2."
 
@@ -32,6 +34,6 @@ def run(args: argparse.Namespace) -> None:
         else load_config(args.config or "video")
     )
     keep_compiled_programs()
-    options = {name: getattr(args, name) for name in ("labels", "init", "steps")}
+    options = {name: getattr(args, name) for name in ("labels", "init", "steps", "videos")}
     written = propagate(args.input, args.out, config=with_flags(base, args), **options)
     print(f"{len(written)} file(s) of masks are in {args.out}.")

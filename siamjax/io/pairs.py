@@ -58,7 +58,7 @@ def _match_by_number(first: Path, second: Path, *, scoring: bool) -> _Matches:
 
 def _predicted(file: Path) -> bool:
     named = file.stem.removesuffix(".ome").endswith(("_labels", "_classes", "_objects", "_prob"))
-    return named and stamp_of(file).startswith((stamp("predict"), EXPORT))
+    return named and stamp_of(file).startswith((stamp("predict"), stamp("propagate"), EXPORT))
 
 
 def _named(
@@ -77,7 +77,8 @@ def _named(
     return names.by_name(files, role, path)
 
 
-def _match(first: _Item, second: _Item, role: tuple[str, ...]) -> _Matches:
+def match(first: _Item, second: _Item, role: tuple[str, ...], *, quiet: bool = False) -> _Matches:
+    """Each image of a `role` with its labels. Unless `quiet`, the unpaired are logged."""
     scoring = role != names.IMAGES
     for source in (first, second):
         if isinstance(source, Path):
@@ -112,7 +113,8 @@ def _match(first: _Item, second: _Item, role: tuple[str, ...]) -> _Matches:
         spare = [file for file in spare if file.parent in scored]
     if scoring and spare and folders[0]:
         raise InputError(f"{spare[0]} has no partner in {first}. Add one, or move it away.")
-    if unpaired := [file for name, file in own.items() if name not in labels] + spare:
+    unpaired = [file for name, file in own.items() if name not in labels] + spare
+    if unpaired and not quiet:
         log.warning("Without a partner of the same name: %s", names.some(unpaired))
     return [(file, labels.get(name)) for name, file in own.items() if name in labels or not scoring]
 
@@ -124,7 +126,7 @@ def _open(source: _Item, what: str, *, indices: bool) -> tuple[Opened, str]:
     return Opened(source, array_axes(source.ndim, channels=False)), f"the array of {what}"
 
 
-def _holds_outlines(labels: Path, image: _Item, scoring: bool) -> bool:
+def holds_outlines(labels: Path, image: _Item, scoring: bool) -> bool:
     """A TIFF's overlay counts if the image is given as its own labels; a mask's may be stray."""
     itself = isinstance(image, Path) and not scoring and image.samefile(labels)
     return labels.suffix.lower() in layouts.OUTLINES or (itself and has_outlines(labels))
@@ -135,7 +137,7 @@ def _read_pair(
 ) -> tuple[Stack, Stack | None]:
     what = "predictions" if scoring else "images"
     (array, stored, scale), name = _open(first, what, indices=scoring)
-    if second is None or (isinstance(second, Path) and _holds_outlines(second, first, scoring)):
+    if second is None or (isinstance(second, Path) and holds_outlines(second, first, scoring)):
         image = as_stack(array, axes or stored, scale, name=name, channel=channel)
         return image, None if second is None else read_outlines(second, image)
     (marks, mark_axes, _), mark_name = _open(second, "labels", indices=True)
@@ -198,10 +200,10 @@ def read_pairs(
         for source in (images, labels)
     )
     role = (names.OBJECTS if objects else names.PREDICTIONS) if scoring else names.IMAGES
-    matches = _match(first, second, role)
+    matches = match(first, second, role)
     if videos and isinstance(first, Path):
         wanted = set(layouts.of_videos([Path(str(file)) for file, _ in matches], first, videos))
-        matches = [match for match in matches if match[0] in wanted]
+        matches = [pair for pair in matches if pair[0] in wanted]
         if all(label is None for _, label in matches):
             raise InputError(f"The videos {names.some(videos)} have no labels.")
-    return [_read_pair(*match, axes, channel, scoring=scoring) for match in matches]
+    return [_read_pair(*pair, axes, channel, scoring=scoring) for pair in matches]

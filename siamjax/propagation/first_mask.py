@@ -8,17 +8,14 @@ import numpy as np
 from siamjax.collection import fingerprint
 from siamjax.errors import InputError
 from siamjax.io.names import some
-from siamjax.labels import label_values
+from siamjax.labels import marked_objects
 
 
 def the_object(labels: np.ndarray, name: str, label: int | None) -> tuple[np.ndarray, int]:
-    """Its mask, and the value that marks it."""
-    found = label_values(labels[None], name)
-    values = sorted(found - {min(found) if len(found) == 2 else 0})
-    if not values:
-        raise InputError(f"The first mask, {name}, is empty. Mark the object in the first frame.")
-    if len(found) == 1:
-        raise InputError(f"The first mask, {name}, covers the whole frame. Leave the background 0.")
+    """Its mask, and the value that marks it in results, whose background is 0."""
+    if not (values := marked_objects(labels, name)):
+        state = "covers the whole frame" if labels.any() else "is empty"
+        raise InputError(f"The first mask, {name}, {state}. Mark the object, and leave the rest 0.")
     if label is not None and label not in values:
         raise InputError(f"The first mask, {name}, has no object {label}, only {some(values)}.")
     if label is None and values[1:]:
@@ -27,7 +24,7 @@ def the_object(labels: np.ndarray, name: str, label: int | None) -> tuple[np.nda
             "--config.video.label=ID. To follow many cells at once, use `trace --follow`."
         )
     value = values[0] if label is None else label
-    return labels == value, value
+    return labels == value, value if value > 0 else 255
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,17 +36,19 @@ class FirstMask:
         frame: The first frame's fingerprint.
         value: The object's, in the labels.
         edges: The places in the flattened mask at which it turns on and off, with spaces between.
+        file: The mask's name. If it lies among the frames, it is none of them.
     """
 
     channels: int
     frame: str
     value: int
     edges: str = dataclasses.field(repr=False)
+    file: str = ""
 
     @classmethod
-    def of(cls, frame: np.ndarray, mask: np.ndarray, value: int) -> "FirstMask":
+    def of(cls, frame: np.ndarray, mask: np.ndarray, value: int, file: str = "") -> "FirstMask":
         edges = " ".join(map(str, np.flatnonzero(np.diff(mask.ravel(), prepend=False))))
-        return cls(frame.shape[-1], fingerprint(frame.shape, [frame]), value, edges)
+        return cls(frame.shape[-1], fingerprint(frame.shape, [frame]), value, edges, file)
 
     def mask_of(self, frame: np.ndarray, name: str) -> np.ndarray:
         """The mask, if this is the frame that it belongs to."""

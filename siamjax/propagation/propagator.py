@@ -131,10 +131,13 @@ class Propagator:
         kept: Memory,
         state: TrainState,
     ) -> Iterator[np.ndarray]:
-        found, shape = mask.astype(np.float32), mask.shape
+        found, shape, before = mask.astype(np.float32), mask.shape, next(frames)
         yield found
-        for before, frame in itertools.pairwise(frames):
-            moves = flow(view, frame, before)
+        for frame in frames:
+            if (frame.pixels == frame.pixels[0, 0]).all():  # A dropped frame must not lose it.
+                yield np.zeros_like(found)
+                continue
+            moves, before = flow(view, frame, before), frame
             origins = np.nan_to_num(np.indices(moves.shape[1:]) + moves, nan=-1)
             carried = ndimage.map_coordinates(view.cut(found), origins, order=1)
             planes = [view.paste(plane, shape) for plane in (carried, motion(moves, carried > 0.5))]

@@ -36,36 +36,36 @@ class View(NamedTuple):
         top, left = np.round((low + high + 1 - side) / 2).astype(int).tolist()
         return cls(top, left, round(side), size)
 
-    def _overlap(self, shape: tuple[int, ...]) -> tuple[slice, slice]:
-        rows, cols = (
-            slice(max(start, 0), min(start + self.side, length))
-            for start, length in zip(self[:2], shape, strict=False)
-        )
+    def _overlap(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """The corners (low, high) of the frame's part in the view, as it and the view count."""
+        corner = np.array(self[:2])
+        own = np.clip([corner, corner + self.side], 0, shape[:2])
+        return own, (own - corner) * self.size / self.side
+
+    def within(self, shape: tuple[int, ...]) -> tuple[slice, slice]:
+        """The pixels of the view that lie in the frame."""
+        low, high = self._overlap(shape)[1]
+        rows, cols = map(slice, np.ceil(low).astype(int), high.astype(int))
         return rows, cols
 
     def cut(self, frame: np.ndarray | Levelled) -> np.ndarray:
         """What the view shows, with zeros beyond the frame."""
-        pixels = frame.pixels if isinstance(frame, Levelled) else frame
-        rows, cols = box = self._overlap(pixels.shape)
+        shape = (frame.pixels if isinstance(frame, Levelled) else frame).shape
+        (own, seen), (rows, cols) = self._overlap(shape), self.within(shape)
+        box = tuple(map(slice, *own))
         part = frame.scaled(box) if isinstance(frame, Levelled) else frame[box]
-        top, left = self.top - rows.start, self.left - cols.start
-        return resize(part, (self.size,) * 2, (left, top, left + self.side, top + self.side))
+        corners = np.array([(rows.start, cols.start), (rows.stop, cols.stop)])
+        exact = np.clip((corners - seen[0]) * self.side / self.size, 0, part.shape[:2])
+        result = np.zeros((self.size, self.size, *shape[2:]), np.float32)
+        if (size := corners[1] - corners[0]).min() > 0:
+            result[rows, cols] = resize(part, size, tuple(exact[:, ::-1].flat))
+        return result
 
     def paste(self, plane: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """The inverse of `cut`, with zeros beyond the view."""
-        result, (rows, cols) = np.zeros(shape[:2], np.float32), self._overlap(shape)
-        whole = resize(plane, (self.side,) * 2)[rows.start - self.top :, cols.start - self.left :]
-        result[rows, cols] = whole[: rows.stop - rows.start, : cols.stop - cols.start]
+        (own, seen), result = self._overlap(shape), np.zeros(shape[:2], np.float32)
+        result[*map(slice, *own)] = resize(plane, own[1] - own[0], tuple(seen[:, ::-1].flat))
         return result
-
-    def within(self, shape: tuple[int, ...]) -> tuple[slice, slice]:
-        """The part of the view that lies in the frame."""
-        zoom = self.size / self.side
-        rows, cols = (
-            slice(int(np.ceil((part.start - start) * zoom)), int((part.stop - start) * zoom))
-            for part, start in zip(self._overlap(shape), self[:2], strict=True)
-        )
-        return rows, cols
 
 
 def flow(view: View, frame: Levelled, other: Levelled) -> np.ndarray:
