@@ -1,4 +1,4 @@
-"""Boundary maps in serial sections: a compact SiamU-Net with EGT.
+"""Boundary maps in serial sections: a compact SiamU-Net with EGT that sees both neighbours.
 
 siamjax train --config=membranes --images=stack.tif --labels=membranes.tif --workdir=RUN
 
@@ -12,7 +12,7 @@ from siamjax.config import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.data.update(boundaries=True, align=True, percentiles=(1.0, 99.0))
+    config.data.update(boundaries=True, percentiles=(1.0, 99.0))
     config.model.update(
         name="siamunet",
         widths=(24, 48, 64, 96, 128),

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import ndimage
 
 import siamjax
@@ -20,14 +22,12 @@ from siamjax.training.feed import make_feed
 from siamjax.training.segmentation import segmentation_task
 
 
-def test_alignment_undoes_a_shift_that_varies_over_the_frame():
-    rng = np.random.default_rng(0)
-    frame = sum(s * ndimage.gaussian_filter(rng.normal(size=(301, 330)), s) for s in (4, 16))
-    rows, cols = np.indices(frame.shape)
-    moved = ndimage.map_coordinates(frame, [rows + 20 - cols / 30, cols - 12], mode="mirror")
-    found = (align(2 * moved[..., None] + 5, frame[..., None])[..., 0] - 5) / 2
-    before, after = (np.abs(x - frame)[40:-40, 40:-40].mean() for x in (moved, found))
-    assert after < before / 8
+@given(st.integers(-25, 25), st.integers(-25, 25))
+def test_alignment_undoes_a_shift_whatever_the_contrast(down, across):
+    scene = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(300, 330, 1)), (3, 3, 0))
+    frame, moved = (np.roll(scene, s, (0, 1))[25:-25, 25:-25] for s in ((0, 0), (down, across)))
+    found = (align(2 * moved + 5, frame) - 5) / 2
+    assert np.abs(found - frame)[26:-26, 26:-26].mean() < 0.3 * frame.std()  # Within a pixel
 
 
 @pytest.mark.parametrize("shape", [(5, 90, 1), (64, 64, 2)])

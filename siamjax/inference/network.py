@@ -40,7 +40,7 @@ class Network:
         tta: Average over all eight flips and quarter turns.
         batch_size: The most tiles in one call, on each device.
         tile: The longest side of a tile, or 0 for one that suits the module's width.
-        align: Warp each tile's neighbours onto it.
+        align: Shift each tile's neighbours onto it.
     """
 
     module: UNet

@@ -35,7 +35,7 @@ class Segmenter:
         batch_size: The most tiles in one call of the network.
         tile: The longest side of a tile, or 0 for one that suits the network.
         cuts: The thresholds and the smallest object, as tuned in training.
-        align: Whether a frame's neighbours are warped onto it.
+        align: Whether a frame's neighbours are shifted onto it.
         framing: What is done to frames first. Results have the input's size all the same.
     """
 

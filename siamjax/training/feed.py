@@ -95,7 +95,7 @@ def make_feed(
         patch_size: 0 keeps frames whole.
         steps: Of the whole run. Turns are short enough for it to see every window, if they can be.
         seed: With the step it decides the data, so a resumed run gets the same.
-        align: Warp the neighbours onto each frame.
+        align: Shift the neighbours onto each frame.
         vary: Turns the windows of each turn into those to train on.
     """
     places: list[tuple[int, Box]] = []
