@@ -1,0 +1,1 @@
+"""Segmenters for other programs: ONNX graphs and bioimage.io packages."""
