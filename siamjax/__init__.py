@@ -8,6 +8,7 @@ from siamjax.errors import InputError, SomeFailedError
 if TYPE_CHECKING:
     from siamjax.api.ablation import ablate
     from siamjax.api.evaluation import evaluate
+    from siamjax.api.exporting import export
     from siamjax.api.inspection import inspect
     from siamjax.api.loading import load
     from siamjax.api.prediction import predict
@@ -24,6 +25,7 @@ __all__ = [
     "SomeFailedError",
     "ablate",
     "evaluate",
+    "export",
     "inspect",
     "join",
     "load",
@@ -39,6 +41,7 @@ __all__ = [
 _HOMES = {
     "ablate": "api.ablation",
     "evaluate": "api.evaluation",
+    "export": "api.exporting",
     "inspect": "api.inspection",
     "join": "cluster",
     "load": "api.loading",

@@ -13,6 +13,7 @@ from siamjax.cli import (
     annotate,
     demo,
     evaluate,
+    export,
     inspect,
     predict,
     processes,
@@ -32,6 +33,7 @@ _COMMANDS = {
     "ablate": ablate,
     "evaluate": evaluate,
     "inspect": inspect,
+    "export": export,
 }
 _BROKEN_LINK = ("gloo", "nccl", "coordination", "connection")  # In JAX's errors
 
