@@ -200,8 +200,16 @@ def test_what_is_not_reproduced_is_said(siamese, tmp_path, caplog):
     model = dataclasses.replace(siamese, align=True, channel=2)
     siamjax.export(model, tmp_path / "a.onnx", neighbours=True, tta=False)
     assert "does not warp" in caplog.text and "channel 2 alone" in caplog.text
-    notes = " ".join(Contract(model).limits())
-    assert "its own neighbours" in notes and "data.align" in notes
+    notes = " ".join(Contract(model).limits(packaged=True))
+    assert "its own neighbours" in notes and "data.align" in notes and "halo of 8" in notes
+
+
+def test_an_example_that_bioimageio_would_refuse_is_reported(plain, tmp_path, caplog):
+    params = plain.variables["params"]
+    head = params["head"] | {"bias": np.array([50, -50], np.float32)}
+    blind = dataclasses.replace(plain, variables={"params": params | {"head": head}})
+    siamjax.export(blind, tmp_path / "model.zip")
+    assert "finds nothing" in caplog.text and "--license" in caplog.text
 
 
 def test_the_package_passes_bioimageios_test_offline(siamese, tmp_path, monkeypatch):
@@ -214,6 +222,7 @@ def test_the_package_passes_bioimageios_test_offline(siamese, tmp_path, monkeypa
     for owner, name in ((socket, "getaddrinfo"), (socket.socket, "connect")):
         monkeypatch.setattr(owner, name, refuse)
     monkeypatch.setenv("BIOIMAGEIO_CACHE_PATH", str(tmp_path / "cache"))
+    monkeypatch.setenv("BIOIMAGEIO_PERFORM_IO_CHECKS", "false")
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     monkeypatch.setattr("bioimageio.spec.summary.CONDA_CMD", str(tmp_path / "no-conda"))
     from bioimageio import core
@@ -226,7 +235,7 @@ def test_the_package_passes_bioimageios_test_offline(siamese, tmp_path, monkeypa
         with zipfile.ZipFile(out) as archive:
             text = archive.read("rdf.yaml").decode()
             assert not any(str(tmp_path).encode() in archive.read(n) for n in archive.namelist())
-        # The test always checks the URLs that it finds.
+        # Whatever its settings, `test_model` would check any URL or GitHub user that it found.
         assert "://" not in text and "github" not in text
         assert ("authors" in text, "license" in text, "Zoë Li" in text) == (bool(options),) * 3
         summary = core.test_model(out, devices=["CPUExecutionProvider"])

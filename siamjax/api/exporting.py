@@ -26,6 +26,7 @@ _FORMATS = {
 }
 _MOST_BYTES = 2**31 - 2**24  # Of weights. Protobuf's limit is 2 GiB for the whole file.
 _SMALLEST_EXAMPLE = 64
+_FAINTEST = 1e-4  # bioimageio wants a larger value somewhere in the example's result.
 
 
 def _require_free(out: Path) -> None:
@@ -89,6 +90,7 @@ def export(
     out = Path(out)
     _require_format(out)
     packaged = out.suffix.lower() == ".zip"
+    authors = list(filter(str.strip, [authors] if isinstance(authors, str) else authors))
     if not packaged and (name or authors or license):
         raise InputError("--name, --author and --license describe a package. Give --out=model.zip.")
     _require_free(out)
@@ -99,17 +101,17 @@ def export(
     from siamjax.portable.model import to_onnx
 
     side = max(contract.smallest, _SMALLEST_EXAMPLE + -_SMALLEST_EXAMPLE % contract.unit)
-    data, image, limits = to_onnx(contract), trial.example(contract, side), contract.limits()
-    difference = trial.difference(contract, data, image)
+    data, image = to_onnx(contract), trial.example(contract, side)
+    difference, limits = trial.difference(contract, data, image), contract.limits(packaged=packaged)
     if packaged:
         from siamjax.portable.package import Credit, to_package
 
-        credit = Credit(
-            name, [authors] if authors and isinstance(authors, str) else authors, license
-        )
-        data = to_package(contract, credit, data, image, trial.run(data, image))
+        result = trial.run(data, image)
+        data = to_package(contract, Credit(name, authors, license), data, image, result)
         if not (authors and license):
-            limits.append("Before you share the package, give it both --author and --license.")
+            limits.append("Older programs refuse a package without both --author and --license.")
+        if result.max() < _FAINTEST:
+            limits.append("It finds nothing in the synthetic example, so `bioimageio test` fails.")
     remove_drafts([out])
     with replacing(out) as draft:
         draft.write_bytes(data)

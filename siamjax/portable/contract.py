@@ -134,7 +134,7 @@ class Contract:
             f"{', '.join(self.outputs)}{views}."
         )
 
-    def limits(self) -> list[str]:
+    def limits(self, *, packaged: bool = False) -> list[str]:
         """Each way in which the export does less than `predict`, or something else."""
         model, pairs = self.model, self.model.takes_pairs
         cases = [
@@ -168,6 +168,12 @@ class Contract:
                 model.framing.size,
                 "The graph resizes each image to a fixed size (data.size). Give it whole frames, "
                 "never tiles.",
+            ),
+            (
+                packaged and not model.framing.size,
+                f"The package asks for sides of at least {self.smallest} pixels and a halo of "
+                f"{self.halo}. A program that pads the image by that halo gets other probabilities "
+                "near its edges.",
             ),
             (
                 model.channel is not None,

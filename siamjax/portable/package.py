@@ -106,7 +106,7 @@ def _readme(contract: Contract) -> bytes:
         f"# A {contract.network} from siamjax\n",
         f"{contract.summary()}\n",
         "## Differences from `siamjax predict`\n",
-        *(f"- {limit}" for limit in contract.limits()),
+        *(f"- {limit}" for limit in contract.limits(packaged=True)),
         "\n## Validation\n",
         "The example and the cover are synthetic. They show whether a program runs the model "
         "correctly, not how well it segments. For that, compare its results on your own images "
