@@ -199,7 +199,7 @@ def test_the_command(stored_run, tmp_path, capsys):
 def test_what_is_not_reproduced_is_said(siamese, tmp_path, caplog):
     model = dataclasses.replace(siamese, align=True, channel=2)
     siamjax.export(model, tmp_path / "a.onnx", neighbours=True, tta=False)
-    assert "does not warp" in caplog.text and "channel 2 alone" in caplog.text
+    assert "does not shift" in caplog.text and "channel 2 alone" in caplog.text
     notes = " ".join(Contract(model).limits(packaged=True))
     assert "its own neighbours" in notes and "data.align" in notes and "halo of 8" in notes
 

@@ -146,7 +146,7 @@ class Contract:
             ),
             (
                 pairs and model.align and self.neighbours,
-                "The graph does not warp the neighbours onto the frame, as `predict` does for this "
+                "The graph does not shift the neighbours onto the frame, as `predict` does for this "
                 "run (data.align). Align them first, or expect other probabilities.",
             ),
             (
