@@ -53,7 +53,7 @@ class Run:
         try:
             record = json.loads(self._record.read_bytes())
             if (version := record["format_version"]) <= FORMAT_VERSION:
-                return {key: record[key] for key in ("config", "meaning", "data", "versions")}
+                return {key: {**record[key]} for key in ("config", "meaning", "data", "versions")}
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{self._record} is damaged or not from siamjax ({error!r}). Restore a copy."
@@ -164,14 +164,14 @@ class Run:
         try:
             sums = self.rows()[step].get("checksums")  # Early runs have none.
             with _alone():
-                parts = ocp.load_checkpointables(path, target)
+                parts = {n: ocp.load_checkpointables(path, {n: x})[n] for n, x in target.items()}
             if sums and any(_checksum(parts[name]) != sums[name] for name in like):
                 raise ValueError("The arrays are not those that were saved.")
         except Exception as error:  # TensorStore and Orbax have many error types.
             if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
                 raise MemoryError from error
             raise DamagedError(f"The checkpoint {path} is damaged.") from error
-        return dict(parts)
+        return parts
 
     def open(self, which: str, like: dict[str, Any]) -> tuple[Row, dict[str, Any]]:
         """The row and the parts of the `best` or the `latest` checkpoint that is intact."""

@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -16,6 +17,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+STORED = Path(__file__).parent / "stored/format-1"
 TINY = {
     "model.widths": (8, 12),
     "optimizer.learning_rate": 0.04,
@@ -111,6 +113,21 @@ def tracer_run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tracer(tracer_run):
     return siamjax.load(tracer_run)
+
+
+@pytest.fixture(scope="session")
+def stored_run(tmp_path_factory):
+    """Unpacks a tiny run of 400 steps. Gives its folder, and the words that resume it."""
+
+    def unpack(name):
+        folder, ids = tmp_path_factory.mktemp(name), tifffile.imread(STORED / "ids.tif")
+        shutil.unpack_archive(STORED / f"{name}.zip", folder / "run")
+        labels = (ids > 0).astype("u1") * 255 if name == "classes" else ids
+        tifffile.imwrite(folder / "labels.tif", labels, photometric="minisblack")
+        data = f"--images={STORED}/images.tif", f"--labels={folder}/labels.tif"
+        return folder / "run", ["train", *data, f"--workdir={folder}/run"]
+
+    return unpack
 
 
 @pytest.fixture

@@ -11,8 +11,6 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from siamjax.checkpoints import Row, Run
 from siamjax.pictures import draw_curves
 
-_EVENTS = "events.out.tfevents."
-
 
 class History:
     """One row for each validation, with the mean training loss since the one before.
@@ -30,7 +28,7 @@ class History:
         self.counted, self._batches, seconds = saved.get("open", (0.0, 0, seconds))
         self._latest: Any = 0.0
         self._began = time.monotonic() - seconds
-        self._events = run.path / "tensorboard" / f"{_EVENTS}{time.time_ns()}"
+        self._events = run.path / f"tensorboard/events.out.tfevents.{time.time_ns()}"
 
     def add(self, loss: Any) -> None:
         """It is read one batch later, so that the device does not wait for the host."""
@@ -63,12 +61,10 @@ class History:
     def start_events(self) -> None:
         """Begin a new file with the rows so far. An old one may be cut off, or hold lost steps."""
         self._events.parent.mkdir(parents=True, exist_ok=True)
-        for old in self._events.parent.glob(f"{_EVENTS}*"):
-            old.unlink()
         now = time.time()
         self._append(
             Event(wall_time=now, file_version="brain.Event:2"),
-            # This has a running TensorBoard drop what it read from the old file.
+            # This has TensorBoard drop what it read from the older files.
             Event(wall_time=now, step=0, session_log=SessionLog(status=SessionLog.START)),
             *map(self._event, self._rows),
         )
