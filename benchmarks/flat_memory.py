@@ -4,6 +4,7 @@ python benchmarks/flat_memory.py
 """
 
 import itertools
+import logging
 import shutil
 import tempfile
 import time
@@ -75,6 +76,7 @@ def calls(run: Path, folder: Path) -> dict[int, int]:
 
 
 if __name__ == "__main__":
+    logging.getLogger("siamjax").setLevel(logging.ERROR)  # Random clicks are often flagged.
     with tempfile.TemporaryDirectory() as name:
         print("MB after steps:", steps(Path(name, "run")), flush=True)
         print("MB after calls:", calls(Path(name, "run"), Path(name)))
