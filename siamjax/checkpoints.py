@@ -1,6 +1,7 @@
 """The run folder: its record, its lock, its metrics log and its Orbax checkpoints."""
 
 import contextlib
+import errno
 import importlib.metadata
 import json
 import logging
@@ -20,10 +21,12 @@ import numpy as np
 from orbax.checkpoint import v1 as ocp
 
 from siamjax import __version__, cluster
+from siamjax.config import SETTINGS, flatten
 from siamjax.errors import DamagedError, InputError
 from siamjax.io.write import replacing
 
 FORMAT_VERSION = 1
+_INDEXES = 2**20  # Bytes of a checkpoint beside its arrays, at most
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 log = logging.getLogger(__name__)
@@ -52,16 +55,17 @@ class Run:
             )
         try:
             record = json.loads(self._record.read_bytes())
-            if (version := record["format_version"]) <= FORMAT_VERSION:
+            if (version := record["format_version"]) > FORMAT_VERSION:
+                novelty = f"format version {version}"
+            elif unknown := dict(flatten({**record["config"]})).keys() - SETTINGS.keys():
+                novelty = f"the setting {min(unknown)}"
+            else:
                 return {key: {**record[key]} for key in ("config", "meaning", "data", "versions")}
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{self._record} is damaged or not from siamjax ({error!r}). Restore a copy."
             ) from error
-        raise InputError(
-            f"{self.path} has format version {version}, from a newer siamjax; this one reads up to "
-            f"{FORMAT_VERSION}. Upgrade to open it."
-        )
+        raise InputError(f"{self.path} has {novelty}, from a newer siamjax. Upgrade to open it.")
 
     def write_record(self, **parts: Any) -> None:
         """Store `config`, `meaning` and `data`, with the versions in use."""
@@ -140,6 +144,7 @@ class Run:
         shutil.rmtree(draft, ignore_errors=True)
         try:
             draft.mkdir(parents=True)
+            _require_room(draft, parts)
             try:
                 with _alone(), ocp.training.Checkpointer(draft) as checkpointer:
                     checkpointer.save_checkpointables(step, parts, metrics=row, force=True)
@@ -203,17 +208,34 @@ class Run:
                 log.warning("The damaged checkpoint is now %s. You may delete it.", aside)
 
 
-def _alone() -> Any:
-    """Orbax would otherwise wait for all other processes to make the same call."""
+@contextlib.contextmanager
+def _alone() -> Iterator[None]:
+    """Orbax waits for no other process, and logs no traceback of an error that it also raises."""
     context = ocp.Context()
     context.multiprocessing.primary_host = jax.process_index()
     context.multiprocessing.active_processes = {jax.process_index()}
-    return context
+
+    def mild(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.ERROR
+
+    logging.getLogger("absl").addFilter(mild)
+    try:
+        with context:
+            yield
+    finally:
+        logging.getLogger("absl").removeFilter(mild)
 
 
 def _checksum(tree: Any) -> int:
     """TensorStore checks its indexes, but a changed byte in a large array goes unnoticed."""
     return sum(zlib.crc32(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(tree))
+
+
+def _require_room(folder: Path, parts: Any) -> None:
+    """When TensorStore's threads meet a full disk, they print tracebacks."""
+    disk = shutil.disk_usage(folder)  # Some network drives give zeros.
+    if disk.total and disk.free < _INDEXES + sum(x.nbytes for x in jax.tree.leaves(parts)):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def _flush(folder: Path) -> None:

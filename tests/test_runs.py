@@ -4,6 +4,7 @@ import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import optax
@@ -84,7 +85,7 @@ def test_ctrl_c_and_sigterm_save_and_change_nothing(tmp_path, unbroken):
 
 
 @pytest.mark.parametrize("room", [0, 700])
-def test_a_full_disk_costs_no_checkpoint(tmp_path, unbroken, room):
+def test_a_full_disk_costs_no_checkpoint(tmp_path, unbroken, room, caplog):
     """No file may grow past `room` bytes. With 700, the logs fit and Orbax fails."""
     import resource
 
@@ -96,9 +97,19 @@ def test_a_full_disk_costs_no_checkpoint(tmp_path, unbroken, room):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {"3", "6"}
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
     assert len(Run(tmp_path).metrics()) == (3 if room else 2)
     train(tmp_path)
     assert outcome(tmp_path) == unbroken
+
+
+def test_no_save_is_begun_without_room_for_it(tmp_path, monkeypatch):
+    run, parts = Run(tmp_path), {"weights": {"w": np.ones(9, np.float32)}}
+    run.save(1, parts, loss=1.0)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(total=10**9, free=5000))
+    with pytest.raises(OSError, match="No space"):
+        run.save(2, parts, loss=0.0)
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["1"]
 
 
 def scalars(reader, name):

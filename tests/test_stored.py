@@ -58,6 +58,8 @@ def edit(path, change):
 
 def test_a_newer_format_is_named(stored_run, tmp_path, refused):
     run, words = stored_run("classes")
+    edit(run / "run.json", lambda record: record["config"]["model"].update(heads=8))
+    assert "the setting model.heads, from a newer siamjax" in refused(*words)
     edit(run / "run.json", lambda record: record.update(format_version=2))
     assert "format version 2, from a newer siamjax" in refused(*words)
     folder = shutil.copytree(STORED / "annotations", tmp_path / "work")
