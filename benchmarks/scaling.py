@@ -25,7 +25,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import siamjax
 from benchmarks.kills import figures, tiny_command, weights
-from siamjax.api.loading import build_module
+from siamjax.api.building import build_module
 
 # Assumed, not measured: what one GPU sustains; a step's fixed cost; and for 8 GPUs on one NVLink
 # node and 64 on InfiniBand, the bytes per second and the seconds of each sum across them.

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import siamjax
 from siamjax import runtime
-from siamjax.api.loading import build_module
+from siamjax.api.building import build_module
 from siamjax.models import SiamUNet, UNet
 from siamjax.models.layers import UpConv, depth_to_space, max_pool, space_to_depth
 

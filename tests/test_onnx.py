@@ -14,7 +14,7 @@ import onnx
 import pytest
 
 import siamjax
-from siamjax.api.loading import build_propagator
+from siamjax.api.building import build_propagator
 from siamjax.cli import main
 from siamjax.dataset import Meaning
 from siamjax.inference.segmenter import Segmenter

@@ -20,12 +20,12 @@ def test_the_command_writes_what_python_returns_as_a_32_bit_stack(
     np.testing.assert_array_equal(written, model.predict(movie[0]))
 
 
-def test_each_frame_sees_the_one_before_whatever_the_batches(model, movie):
+def test_each_frame_sees_its_neighbours_whatever_the_batches(model, movie):
     images = movie[0]
     whole = model.predict(images)
     single = dataclasses.replace(model, batch_size=1)
     np.testing.assert_allclose(single.predict(images), whole, atol=1e-5)
-    np.testing.assert_allclose(single.predict(images[0]), whole[0], atol=1e-5)
+    np.testing.assert_allclose(single.predict(images[:2])[0], whole[0], atol=1e-5)
     np.testing.assert_allclose(single.predict(images[3:])[1], whole[4], atol=1e-5)
     assert np.abs(single.predict(images[4]) - whole[4]).max() > 1e-3
 

@@ -11,7 +11,7 @@ from flax.traverse_util import flatten_dict
 
 import siamjax
 from siamjax import runtime
-from siamjax.api.loading import build_module
+from siamjax.api.building import build_module
 from siamjax.models import CoMBO, SiamUNet
 from siamjax.training.optimizers import make_optimizer
 from siamjax.training.segmentation import cross_entropy

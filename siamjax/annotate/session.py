@@ -17,7 +17,8 @@ from siamjax.annotate.export import check_formats
 from siamjax.annotate.following import Sightings, sightings
 from siamjax.annotate.jobs import Job
 from siamjax.annotate.opening import open_workdir
-from siamjax.api.loading import load, traces
+from siamjax.api.building import traces
+from siamjax.api.loading import load
 from siamjax.config import load_config
 from siamjax.errors import InputError
 from siamjax.io.annotations import Mark, write_annotations

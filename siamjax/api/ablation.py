@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from siamjax.api.loading import propagates
+from siamjax.api.building import propagates
 from siamjax.api.training import train, training_pairs
 from siamjax.checkpoints import Run
 from siamjax.collection import Collection

@@ -11,7 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from scipy import ndimage
 
-from siamjax.api.loading import (
+from siamjax.api.building import (
     augmentation,
     build_method,
     build_module,

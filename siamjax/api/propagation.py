@@ -16,14 +16,14 @@ from tqdm.auto import tqdm
 
 from siamjax import __version__, memory
 from siamjax.api import outputs
-from siamjax.api.fine_tuning import base_model, config_of
-from siamjax.api.loading import (
+from siamjax.api.building import (
     augmentation,
     build_learner,
     build_propagator,
     propagates,
     segmenter_options,
 )
+from siamjax.api.fine_tuning import base_model, config_of
 from siamjax.api.video_outputs import write_video
 from siamjax.collection import Pairs
 from siamjax.config import as_config, flatten

@@ -11,8 +11,9 @@ from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
+from siamjax.api.building import traces
 from siamjax.api.clicked import as_tracer, plan_tracing
-from siamjax.api.loading import Model, traces
+from siamjax.api.loading import Model
 from siamjax.api.training import train
 from siamjax.config import as_config
 from siamjax.errors import InputError

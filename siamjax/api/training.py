@@ -10,8 +10,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from siamjax import cluster, memory
+from siamjax.api.building import propagates
 from siamjax.api.fine_tuning import initial_weights
-from siamjax.api.loading import Model, load, propagates
+from siamjax.api.loading import Model, load
 from siamjax.api.plans import plan_training
 from siamjax.api.propagation import first_pairs
 from siamjax.api.resuming import describe_data, require_same_data

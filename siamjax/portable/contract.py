@@ -146,8 +146,8 @@ class Contract:
             ),
             (
                 pairs and model.align and self.neighbours,
-                "The graph does not shift the neighbours onto the frame, as `predict` does for this "
-                "run (data.align). Align them first, or expect other probabilities.",
+                "The graph does not shift the neighbours onto the frame, as `predict` does for "
+                "this run (data.align). Align them first, or expect other probabilities.",
             ),
             (
                 pairs and model.align and not self.neighbours,
