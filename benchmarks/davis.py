@@ -33,6 +33,13 @@ COMPACT = [
     "--config.model.batch_norm=true",
     "--config.model.padding=zero",
     "--config.train.steps=800",
+    # In so few steps, the thesis's SGD and dropout learn little.
+    "--config.model.dropout=0",
+    "--config.optimizer.name=muon",
+    "--config.optimizer.learning_rate=0.005",
+    "--config.optimizer.weight_decay=0.1",
+    "--config.optimizer.schedule=linear",
+    "--config.train.average=0.9",
 ]
 STEPS = (10, 25, 50, 100)
 Scores = dict[str, dict[str, float]]  # By metric, then by video

@@ -117,7 +117,7 @@ def tracer(tracer_run):
 
 @pytest.fixture(scope="session")
 def stored_run(tmp_path_factory):
-    """Unpacks a tiny run of 400 steps. Gives its folder, and the words that resume it."""
+    """Unpacks a tiny run. Gives its folder, and the words that resume it."""
 
     def unpack(name):
         folder, ids = tmp_path_factory.mktemp(name), tifffile.imread(STORED / "ids.tif")

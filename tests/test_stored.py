@@ -32,6 +32,12 @@ def test_a_stored_tracer_gives_its_stored_outlines(stored_run):
     assert (labels != OUTPUTS["tracer"]).sum() < 8
 
 
+def test_a_stored_video_run_has_its_first_mask_and_finds_the_object(stored_run):
+    found = siamjax.load(stored_run("video")[0]).segment(IMAGES)
+    np.testing.assert_array_equal(found[0], IDS[0] == 1)
+    assert siamjax.evaluate(found[2], IDS[2] == 1)["jaccard"] > 0.6
+
+
 @pytest.mark.parametrize("name", ["classes", "objects", "tracer"])
 def test_a_stored_run_resumes(stored_run, name):
     run, words = stored_run(name)
