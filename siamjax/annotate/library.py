@@ -15,6 +15,7 @@ from siamjax.io.annotations import Annotations, Header, Key, Shape
 from siamjax.io.marked import name_below
 from siamjax.io.read import list_images, read_stack
 from siamjax.io.stack import Stack
+from siamjax.io.stamps import state
 from siamjax.scaling import Levelled, bin_frame, level
 from siamjax.tracing.movies import Place, find_movies
 
@@ -25,15 +26,12 @@ _SHOWN = (0.1, 99.9)  # The percentiles that the page shows as black and white a
 def _opened(file: Path, axes: str, channel: int | None) -> Stack:
     """A stack knows where its pixels lay when it was opened, so it refuses a file saved anew."""
 
-    def version() -> tuple[int, int]:
-        return (facts := file.stat()).st_size, facts.st_mtime_ns
-
     def frame(index: int) -> np.ndarray:
-        if not file.exists() or (file.is_file() and version() != first):
+        if not file.exists() or (file.is_file() and state(file) != first):
             raise InputError(f"{file} has changed or gone. Stop `annotate`, and start it again.")
         return stack.frame(index)
 
-    stack, first = read_stack(file, axes=axes, channel=channel), version()
+    stack, first = read_stack(file, axes=axes, channel=channel), state(file)
     return dataclasses.replace(stack, frame=frame)
 
 

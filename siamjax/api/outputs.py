@@ -28,12 +28,6 @@ _ENDINGS = {
 _OUTLINES = ("rois", "geojson")
 
 
-def state(path: Path) -> list[tuple[str, int, int]]:
-    """What changes when an image, which may be a folder, is saved again."""
-    files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return [(file.name, (found := file.stat()).st_size, found.st_mtime_ns) for file in files]
-
-
 def export_roles(exports: Sequence[str]) -> list[str]:
     """The exports that are one file for each input."""
     return [name for name in exports if name in _OUTLINES]

@@ -25,7 +25,7 @@ from siamjax.io.layouts import in_sequence
 from siamjax.io.rasters import WHOLE, raster
 from siamjax.io.read import read_stack
 from siamjax.io.stack import Stack
-from siamjax.io.stamps import stamp_of
+from siamjax.io.stamps import stamp_of, state
 from siamjax.overlays import draw_objects
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class Job:
     def stamp(self, index: int) -> str:
         """It changes with anything that changes this file's results."""
         digest = self._digest.copy()
-        digest.update(repr([outputs.state(self.plans[n].file) for n in self._near(index)]).encode())
+        digest.update(repr([state(self.plans[n].file) for n in self._near(index)]).encode())
         return self.plans[index].stamp(digest.hexdigest()[:24])
 
     def is_done(self, index: int) -> bool:

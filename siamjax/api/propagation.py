@@ -34,7 +34,7 @@ from siamjax.io.annotations import Annotations
 from siamjax.io.names import some
 from siamjax.io.read import Source, list_images
 from siamjax.io.stack import as_stack
-from siamjax.io.stamps import stamp_of
+from siamjax.io.stamps import stamp_of, state
 from siamjax.io.videos import Video, array_video, first_labels, mask_files, read_videos
 from siamjax.propagation.first_mask import the_object
 from siamjax.propagation.one_shot import OneShot
@@ -165,7 +165,7 @@ def _propagate(
     identity = _identity(config, method)
     bar = tqdm(jobs, "Videos", unit="video", disable=not progress)
     for (video, file), value, own in zip(bar, values, places, strict=True):
-        facts = identity, list(map(outputs.state, [*video.files, file]))
+        facts = identity, list(map(state, [*video.files, file]))
         key = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
         stamps = {
             plan.path(role): plan.stamp(f"{key}-{steps}")

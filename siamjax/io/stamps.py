@@ -23,6 +23,12 @@ def stamp(command: str, *keys: str) -> str:
     return " ".join((MARK, command, *keys))
 
 
+def state(path: Path) -> list[tuple[str, int, int]]:
+    """What changes when an image, which may be a folder, is saved again."""
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [(file.name, (found := file.stat()).st_size, found.st_mtime_ns) for file in files]
+
+
 def chunk_sizes(path: Path) -> str:
     """A digest that changes when a Zarr image is painted on, which leaves its attributes alone."""
     sizes = sorted(file.stat().st_size for file in path.glob("0/**/[0-9]*") if file.is_file())
