@@ -70,9 +70,9 @@ def test_wrong_variants_are_refused_before_anything_is_made(text, cause, tmp_pat
 def test_the_command_trains_compares_and_carries_on(files, tmp_path, capsys, refused):
     settings = [f"--config.{key}={value}" for key, value in TINY.items() if "val_" not in key]
     words = ["ablate", "--config=membranes", f"--images={files[0]}", f"--labels={files[1]}"]
-    words += [f"--workdir={tmp_path}", "--vary=optimizer.learning_rate=0.04,1e-9", *settings]
-    assert main([*words, "--seeds=1", "--only=learning_rate=0.04"]) == 0
-    first = tmp_path / "learning_rate=0.04/seed0"
+    words += [f"--workdir={tmp_path}", "--vary=data.percentiles=(1,99),(0,0.1)", *settings]
+    assert main([*words, "--seeds=1", "--only=percentiles=1_99"]) == 0
+    first = tmp_path / "percentiles=1_99/seed0"
     written = (first / "metrics.jsonl").stat().st_mtime_ns
     assert main([*words, "--seeds=2"]) == 0
     assert (first / "metrics.jsonl").stat().st_mtime_ns == written
@@ -82,9 +82,10 @@ def test_the_command_trains_compares_and_carries_on(files, tmp_path, capsys, ref
         good, bad = (row for row in csv.DictReader(file) if row["metric"] == "val_loss")
     losses = [Run(first.with_name(f"seed{n}")).metrics()[-1]["val_loss"] for n in range(2)]
     assert losses[0] != losses[1] and float(good["mean"]) == pytest.approx(np.mean(losses))
-    assert float(bad["difference"]) > 0.1 and not good["difference"]
+    assert float(bad["difference"]) == pytest.approx(float(bad["mean"]) - float(good["mean"]))
+    assert float(bad["difference"]) and not good["difference"]
     assert good["mean"][:4] in capsys.readouterr().out
-    assert main([*words, "--seeds=1", "--only=learning_rate=0.04"]) == 0
+    assert main([*words, "--seeds=1", "--only=percentiles=1_99"]) == 0
     assert len((tmp_path / "runs.csv").read_text().splitlines()) == 5  # None is dropped.
     assert (tmp_path / "summary.png").stat().st_size > 5000
 

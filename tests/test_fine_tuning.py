@@ -7,7 +7,7 @@ import siamjax
 from siamjax import InputError
 from siamjax.cli import main
 
-STILL = {"train.steps": 1, "optimizer.learning_rate": 1e-9}
+STILL = {"train.steps": 1, "optimizer.learning_rate": 1e-9, "optimizer.schedule": "constant"}
 
 
 def agreement(a, b):

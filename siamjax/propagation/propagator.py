@@ -34,7 +34,7 @@ def _near(probability: np.ndarray, expected: np.ndarray) -> np.ndarray:
         return probability
     distance = ndimage.distance_transform_edt(~expected) / len(expected)
     parts = ndimage.label(probability > 0.5)[0]
-    reached = np.isin(parts, np.append(0, parts[distance < _TOUCHING]))
+    reached = (parts == 0) | np.isin(parts, parts[distance < _TOUCHING])
     return np.asarray(probability * (reached & (distance <= _FARTHEST)))
 
 
