@@ -31,6 +31,14 @@ from siamjax.overlays import draw_objects
 log = logging.getLogger(__name__)
 
 
+def model_digest(facts: object, variables: Any) -> "hashlib._Hash":
+    """For the stamps of results: it changes with these facts, and with any weight."""
+    digest = hashlib.sha256(repr(facts).encode())
+    for leaf in jax.tree.leaves(variables):
+        digest.update(np.asarray(leaf).tobytes())
+    return digest
+
+
 @dataclasses.dataclass
 class Job:
     """One call's model and options, and the steps for each of its files."""
@@ -47,9 +55,7 @@ class Job:
     def __post_init__(self) -> None:
         model, options = self.model, (self.axes, self.channel, self.sequence)
         facts = __version__, model.meaning, model.percentiles, model.channel, model.cuts, model.tta
-        self._digest = hashlib.sha256(repr((facts, options)).encode())
-        for leaf in jax.tree.leaves(model.variables):
-            self._digest.update(np.asarray(leaf).tobytes())
+        self._digest = model_digest((facts, options), model.variables)
         values = model.meaning.values
         self._values = np.array(values, np.result_type(*map(np.min_scalar_type, values)))
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 from tqdm.auto import tqdm
@@ -24,6 +23,7 @@ from siamjax.api.building import (
     segmenter_options,
 )
 from siamjax.api.fine_tuning import base_model, config_of
+from siamjax.api.prediction_job import model_digest
 from siamjax.api.video_outputs import write_video
 from siamjax.collection import Pairs
 from siamjax.config import as_config, flatten
@@ -136,14 +136,10 @@ def _plans(video: Video, out: Path, subject: str) -> tuple[str, list[outputs.Out
 
 def _identity(config: ConfigDict, method: Propagator | OneShot) -> str:
     """It changes with the settings and the weights, but not with the choice of videos."""
-    digest = hashlib.sha256(__version__.encode())
-    for key, value in flatten(config):
-        if key not in ("data.videos", "data.labels", "train.init"):
-            digest.update(repr(value).encode())
+    free = "data.videos", "data.labels", "train.init"
+    settings = [value for key, value in flatten(config) if key not in free]
     model = method.model if isinstance(method, OneShot) else method
-    for leaf in jax.tree.leaves(model.variables):
-        digest.update(np.asarray(leaf).tobytes())
-    return digest.hexdigest()
+    return model_digest((__version__, settings), model.variables).hexdigest()
 
 
 def _propagate(
