@@ -10,6 +10,7 @@ import os
 import platform
 import re
 import shutil
+import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -157,6 +158,9 @@ class Run:
             (draft / str(step)).rename(self._checkpoints / str(step))
             for name in map(str, old):  # Moved first, so that none is ever seen half deleted.
                 (self._checkpoints / name).rename(draft / name)
+        except Exception:
+            _clear_failed(draft)
+            raise
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
@@ -236,6 +240,15 @@ def _require_room(folder: Path, parts: Any) -> None:
     disk = shutil.disk_usage(folder)  # Some network drives give zeros.
     if disk.total and disk.free < _INDEXES + sum(x.nbytes for x in jax.tree.leaves(parts)):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def _clear_failed(draft: Path) -> None:
+    """When one write fails, Orbax's others go on for a moment, and may make the folder anew."""
+    for _ in range(10):
+        shutil.rmtree(draft, ignore_errors=True)
+        time.sleep(0.5)
+        if not draft.exists():
+            return
 
 
 def _flush(folder: Path) -> None:
