@@ -27,7 +27,6 @@ class Entrant(NamedTuple):
     options: dict[str, Any]
     tolerance: float | None = None  # Of its output's relative distance from the first entrant's
     python: str = sys.executable
-    checkout: Path = Path(__file__).parents[1]  # The siamjax that it imports
 
 
 class Result(NamedTuple):
@@ -77,7 +76,10 @@ def race(entrants: list[Entrant], rounds: int) -> tuple[list[Result], dict[str, 
         folder, started = Path(stack.enter_context(tempfile.TemporaryDirectory())), []
         for index, entrant in enumerate(entrants):
             words = [entrant.function, json.dumps(entrant.options), folder, folder / f"{index}.npy"]
-            shared = {"PYTHONPATH": str(entrant.checkout), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+            shared = {
+                "PYTHONPATH": str(Path(__file__).parents[1]),
+                "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            }
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             command = [entrant.python, __file__, *words]
             process = subprocess.Popen(command, env=os.environ | shared, **pipes)

@@ -10,7 +10,6 @@ cellpose 3, torchvision and transformers.
 import argparse
 import functools
 import sys
-from pathlib import Path
 
 import numpy as np
 from race import Entrant, Result, race
@@ -104,7 +103,6 @@ def main() -> None:
     parser.add_argument("races", nargs="*", help=f"any of {', '.join(RACES)}")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", help="peers whose names end in one of these, comma-separated")
-    parser.add_argument("--beside", type=Path, help="also time the siamjax of this checkout")
     parser.add_argument("--cells", nargs=2, metavar=("RUN", "IMAGES"), help="grey images")
     parser.add_argument("--tracer", nargs=2, metavar=("RUN", "SET"), help="an 8-bit CTC set")
     parser.add_argument("--weights", default="", help="a trained Cellpose model")
@@ -121,8 +119,6 @@ def main() -> None:
             continue
         first, *peers = entrants
         peers = [e for e in peers if e.name.endswith(tuple((args.only or "").split(",")))]
-        if args.beside and name != "egt":
-            peers.append(first._replace(name="the other checkout", checkout=args.beside.resolve()))
         results, case = race([first, *peers], args.rounds)
         report(name, results, case.get("operations"), rate)
 

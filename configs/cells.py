@@ -23,7 +23,7 @@ def get_config() -> ConfigDict:
         batch_norm=True,
         dropout=0.0,
     )
-    config.objects.update(neighbours=0.3, seam_weight=4.0)
+    config.objects.seam_weight = 4.0
     config.augment.update(
         flip_rows=True,
         flip_cols=True,
@@ -39,6 +39,7 @@ def get_config() -> ConfigDict:
         gamma=0.5,
         noise=0.02,
         blur=0.6,
+        paste=0.3,
         self_pair=0.15,
     )
     config.optimizer.update(

@@ -32,8 +32,8 @@ def get_config() -> ConfigDict:
         noise=0.02,
         blur=1.0,
         shading=2.0,
+        paste=0.2,
     )
-    config.region.neighbours = 0.2
     config.optimizer.update(
         name="muon", learning_rate=0.01, weight_decay=0.1, schedule="linear", warmup=0.03
     )

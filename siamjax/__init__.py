@@ -57,6 +57,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"siamjax.{_HOMES[name]}"), name)
-    if name in ("augment", "metrics", "models"):
+    if name in ("augment", "memory", "metrics", "models", "runtime"):
         return importlib.import_module(f"siamjax.{name}")
     raise AttributeError(f"module 'siamjax' has no attribute '{name}'")

@@ -83,7 +83,9 @@ def cell_ids(source: Collection, index: int, ignore: int | None) -> np.ndarray:
     if index in source.marked:  # These ids need no guessing, and are never the ignored value.
         ids = measure.label(source.masks[index])
     else:
-        ids = separate_cells(source.masks[index], ignore, source.names[index])
+        ids = separate_cells(
+            source.masks[index], ignore, source.names[index], source.background(ignore)
+        )
     areas = np.bincount(ids.ravel())
     typical = np.median(areas[ids[ids > 0]]) if len(areas) > 1 else 0
     return np.where(areas[ids] >= max(_FEWEST_PIXELS, _SPECK * typical), ids, 0)

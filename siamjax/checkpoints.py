@@ -24,7 +24,7 @@ from orbax.checkpoint import v1 as ocp
 from siamjax import __version__, cluster
 from siamjax.config import SETTINGS, flatten
 from siamjax.errors import DamagedError, InputError
-from siamjax.io.write import replacing
+from siamjax.io.write import write_text
 
 FORMAT_VERSION = 1
 _INDEXES = 2**20  # Bytes of a checkpoint beside its arrays, at most
@@ -58,11 +58,11 @@ class Run:
             record = json.loads(self._record.read_bytes())
             if (version := record["format_version"]) > FORMAT_VERSION:
                 novelty = f"format version {version}"
-            elif unknown := dict(flatten({**record["config"]})).keys() - SETTINGS.keys():
+            elif unknown := dict(flatten(_migrated(record["config"]))).keys() - SETTINGS.keys():
                 novelty = f"the setting {min(unknown)}"
             else:
                 return {key: {**record[key]} for key in ("config", "meaning", "data", "versions")}
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{self._record} is damaged or not from siamjax ({error!r}). Restore a copy."
             ) from error
@@ -73,8 +73,7 @@ class Run:
         versions = {"siamjax": __version__, "python": platform.python_version()}
         versions |= {name: importlib.metadata.version(name) for name in _LIBRARIES}
         record = {"format_version": FORMAT_VERSION, **parts, "versions": versions}
-        with replacing(self._record) as draft:
-            draft.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+        write_text(self._record, json.dumps(record, indent=2) + "\n")
 
     def metrics(self) -> list[dict[str, float]]:
         """The rows of the metrics log, one for each validation."""
@@ -86,8 +85,7 @@ class Run:
             raise InputError(f"{self._metrics} is damaged. Move it away to carry on.") from error
 
     def write_metrics(self, rows: list[dict[str, float]]) -> None:
-        with replacing(self._metrics) as draft:
-            draft.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+        write_text(self._metrics, "".join(json.dumps(row) + "\n" for row in rows))
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -171,7 +169,7 @@ class Run:
         target = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=here), like)
         path = self._checkpoints / str(step)
         try:
-            sums = self.rows()[step].get("checksums")  # Early runs have none.
+            sums = self.rows()[step].get("checksums")
             with _alone():
                 parts = {n: ocp.load_checkpointables(path, {n: x})[n] for n, x in target.items()}
             if sums and any(_checksum(parts[name]) != sums[name] for name in like):
@@ -210,6 +208,14 @@ class Run:
                 shutil.rmtree(aside, ignore_errors=True)
                 (self._checkpoints / str(step)).rename(aside)
                 log.warning("The damaged checkpoint is now %s. You may delete it.", aside)
+
+
+def _migrated(config: dict[str, Any]) -> dict[str, Any]:
+    """A stored config, changed in place, if it has the share of pasted cells under two keys."""
+    if "region" in config:
+        shares = config["objects"].pop("neighbours"), config.pop("region")["neighbours"]
+        config["augment"]["paste"] = shares[config["model"]["name"] == "region"]
+    return config
 
 
 @contextlib.contextmanager

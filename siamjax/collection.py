@@ -9,10 +9,12 @@ from siamjax.errors import InputError
 from siamjax.io.channels import model_stack
 from siamjax.io.layouts import in_sequence
 from siamjax.io.marked import Marked
-from siamjax.io.names import follows
+from siamjax.io.names import follows, report_gaps
 from siamjax.io.stack import Stack
+from siamjax.labels import usual_background
 from siamjax.streams import OnDemand
 
+_MOST_JUDGED = 16
 Pairs = Sequence[tuple[Stack, Stack | None]]
 UNPAIRED = "Each image is paired with itself. If they are consecutive, give --sequence."
 
@@ -79,6 +81,7 @@ class Collection:
             if label and (not isinstance(label, Marked) or n in label.marked)
         }
         self.marked = {i: s.marked[n] for i, (s, n) in own.items() if isinstance(s, Marked)}
+        self._backgrounds: dict[int | None, int | None] = {}
         self.sizes = [stack.shape[1:3] for stack, _ in images]
         self.pixels = OnDemand(len(images), lambda i: images[i][0].frame(images[i][1]))
         self.names = {index: label.name for index, (label, _) in own.items()}
@@ -87,8 +90,16 @@ class Collection:
     def __len__(self) -> int:
         return len(self.sizes)
 
+    def background(self, ignore: int | None) -> int | None:
+        """The value that most masks have as their background, judged by a sample of them."""
+        if ignore not in self._backgrounds:
+            sample = list(self.names)[:: len(self.names) // _MOST_JUDGED + 1]
+            self._backgrounds[ignore] = usual_background((self.masks[n] for n in sample), ignore)
+        return self._backgrounds[ignore]
+
     def predecessors(self, *, sequence: bool) -> list[int]:
         """For each frame the index of the one before it, or its own if it starts a sequence."""
+        report_gaps([s.name for s in self._stacks if sequence or in_sequence(s.name)])
         return predecessors(self._stacks, sequence=sequence)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from siamjax.streams import OnDemand
 
 BACKGROUND, RIM, CORE = OBJECT_CLASSES = 0, 1, 2  # What a model of objects tells apart
 _MOST_JUDGED = 32  # Frames that decide which value marks the membranes
+
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,10 +90,14 @@ class Dataset:
         return index, self.previous[index], self._following[index]
 
 
-def _survey(source: Collection, ignore: int | None) -> tuple[tuple[int, ...], list[int]]:
-    """The label values in rising order, so that a value's place is its class; labelled frames."""
-    values: set[int] = set()
-    labelled = []
+def _survey(
+    source: Collection, ignore: int | None, *, boundaries: bool
+) -> tuple[tuple[int, ...], list[int]]:
+    """The label values in rising order, so that a value's place is its class; labelled frames.
+
+    No frame of a boundary map is all membrane or all cell, so one of a single value was left blank.
+    """
+    values, blank, labelled = set[int](), set[int](), []
     for index, name in source.names.items():
         if Path(name).suffix.lower() in OUTLINES:
             raise InputError(
@@ -98,6 +105,9 @@ def _survey(source: Collection, ignore: int | None) -> tuple[tuple[int, ...], li
                 "--config=cells or --config=tracer, or give the labels as an image."
             )
         found = label_values(source.masks[index][None], name, ignore)
+        if boundaries and len(found) == 1 and ignore not in source.masks[index]:
+            blank |= found
+            continue
         values |= found
         labelled += [index] * bool(found)
         if len(values) > MAX_CLASSES:
@@ -108,8 +118,10 @@ def _survey(source: Collection, ignore: int | None) -> tuple[tuple[int, ...], li
     if len(values) < 2:
         raise InputError(
             f"The labels ({next(iter(source.names.values()))}) hold only the values "
-            f"{sorted(values)}. Mark at least two classes."
+            f"{sorted(values | blank)}. Mark at least two classes."
         )
+    if blank:
+        log.info("%d frame(s) have no labels, and are left out.", len(source.names) - len(labelled))
     return tuple(sorted(values)), labelled
 
 
@@ -142,23 +154,24 @@ def build_dataset(
     edge_weight: float = 1.0,
 ) -> Dataset:
     """Prepare image stacks and their labels. docs/config.md explains the options."""
-    values, labelled = _survey(source, ignore_label)
+    boundaries = boundaries or membrane_label is not None
+    values, labelled = _survey(source, ignore_label, boundaries=boundaries)
     if class_weights and len(class_weights) != len(values):
         raise InputError(
             f"config.loss.class_weights has {len(class_weights)} values, but the labels have "
             f"{len(values)} classes: {list(values)}. Give one weight for each, in that order."
         )
-    count = len(source)
+    count, used = len(source), set(labelled)
     train, validation = split_frames(labelled, count, val_frames, val_stride)
     per_class = np.array(class_weights or [1] * len(values), np.float32)
     membrane = None
-    if boundaries or membrane_label is not None:
+    if boundaries:
         judged = [source.masks[index] for index in train[:: len(train) // _MOST_JUDGED + 1]]
         membrane = _membrane_value(judged, values, membrane_label)
         per_class[values.index(membrane)] *= membrane_weight
 
     def known(index: int) -> np.ndarray:
-        if index not in source.names:
+        if index not in used:
             return np.zeros(source.sizes[index], bool)
         return np.isin(source.masks[index], values)
 

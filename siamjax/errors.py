@@ -1,5 +1,6 @@
 """The errors that a user can mend. The command line prints them without a traceback."""
 
+import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,3 +29,9 @@ class SomeFailedError(InputError):
     def __init__(self, message: str, written: Sequence[Path] = ()) -> None:
         super().__init__(message)
         self.written = list(written)
+
+
+def require_packages(what: str, *names: str) -> None:
+    """Refuse to go on without these optional packages, which are imported by their own names."""
+    if not all(map(importlib.util.find_spec, (*(n.partition(".")[0] for n in names), *names))):
+        raise InputError(f"{what} needs more packages. Run: pip install {' '.join(names)}")

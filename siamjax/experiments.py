@@ -1,16 +1,15 @@
 """Repeated experiments: saved results, their means and spread, and whether two differ."""
 
-import csv
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 
-from siamjax.io.write import replacing
+from siamjax.io.write import write_csv, write_text
 from siamjax.pictures import draw_spread
 from siamjax.tables import aligned
 
@@ -39,9 +38,7 @@ class Summary(NamedTuple):
 def saved(path: Path, measure: Callable[[], Any]) -> Any:
     """The figures in a JSON file, which are measured only if it is not there yet."""
     if not path.exists():
-        figures = measure()
-        with replacing(path) as draft:
-            draft.write_text(json.dumps(figures), encoding="utf-8")
+        write_text(path, json.dumps(measure()))
     return json.loads(path.read_bytes())
 
 
@@ -89,12 +86,6 @@ def table(results: Results) -> str:
     return aligned(rows)
 
 
-def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-        known = (["" if x != x else x for x in row] for row in rows)  # NaN is not itself.
-        csv.writer(file).writerows([header, *known])
-
-
 def write_report(folder: Path, results: Results) -> None:
     """`runs.csv`, `summary.csv` and `summary.png`."""
     values = _by_metric(results)
@@ -103,6 +94,7 @@ def write_report(folder: Path, results: Results) -> None:
         for variant, own in results.items()
         for number, run in enumerate(own)
     )
-    _write_csv(folder / "runs.csv", ["variant", "run", *values], runs)
-    _write_csv(folder / "summary.csv", Summary._fields, summarise(results))
+    write_csv(folder / "runs.csv", ["variant", "run", *values], runs)
+    known = (["" if x != x else x for x in row] for row in summarise(results))  # NaN is not itself.
+    write_csv(folder / "summary.csv", Summary._fields, known)
     draw_spread(folder / "summary.png", values)

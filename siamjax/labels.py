@@ -1,6 +1,8 @@
 """What the values of a label image mean, and how much each pixel counts in the loss."""
 
-from collections.abc import Sequence
+import contextlib
+import statistics
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -72,7 +74,7 @@ def is_probability(stack: Stack) -> bool:
 
 
 def foreground_is_membrane(
-    foreground: Sequence[np.ndarray], background: Sequence[np.ndarray]
+    foreground: Sequence[np.ndarray] | np.ndarray, background: Sequence[np.ndarray] | np.ndarray
 ) -> bool:
     """Whether 2-D masks mark membranes, rather than the cells between them as ISBI's do.
 
@@ -113,12 +115,13 @@ def boundary_weights(
 
 
 def object_values(
-    mask: np.ndarray, ignore: int | None = None, name: str = "A mask"
+    mask: np.ndarray, ignore: int | None = None, name: str = "A mask", usual: int | None = None
 ) -> tuple[np.ndarray, int]:
     """The values of a 2-D mask, and that of its background.
 
     The background is 0, or else a value of which a single piece holds most of the image and of
-    its border. In a mask of two values without either, it is the lower.
+    its border. In a mask of two values without either, it is the lower. The `usual`
+    background of the frames beside it needs only to be its commonest value.
     """
     known = mask != ignore
     values, areas = np.unique(mask[known], return_counts=True)
@@ -131,7 +134,8 @@ def object_values(
         largest = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
         border = known.copy()
         border[1:-1, 1:-1] = False
-        if largest.mean() > 0.5 and largest[border].sum() > 0.75 * border.sum():
+        surrounds = largest.mean() > 0.5 and largest[border].sum() > 0.75 * border.sum()
+        if surrounds or commonest == usual:
             background, sure = commonest, True
     if not sure:
         raise InputError(
@@ -141,9 +145,21 @@ def object_values(
     return values, int(background)
 
 
-def separate_cells(mask: np.ndarray, ignore: int | None = None, name: str = "A mask") -> np.ndarray:
+def usual_background(masks: Iterable[np.ndarray], ignore: int | None) -> int | None:
+    """That of most of these 2-D masks. Blank and ambiguous ones have no say."""
+    votes = []
+    for mask in masks:
+        with contextlib.suppress(InputError):
+            values, background = object_values(mask, ignore)
+            votes += [background] * (len(values) > 1)
+    return statistics.mode(votes) if votes else None
+
+
+def separate_cells(
+    mask: np.ndarray, ignore: int | None = None, name: str = "A mask", usual: int | None = None
+) -> np.ndarray:
     """Number the cells of a 2-D instance or binary mask: the connected parts of each value."""
-    values, background = object_values(mask, ignore, name)
+    values, background = object_values(mask, ignore, name, usual)
     ids = np.where((mask != ignore) & (mask != background), np.searchsorted(values, mask) + 1, 0)
     # In a binary mask, a line of diagonal steps is enough to part two cells.
     return np.asarray(measure.label(ids, connectivity=1 if len(values) <= 2 else 2), np.int32)

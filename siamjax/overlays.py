@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
-from PIL.PngImagePlugin import PngInfo
 from skimage.segmentation import find_boundaries
 
 from siamjax.io.stamps import MARK
-from siamjax.io.write import replacing
+from siamjax.io.write import write_png
 from siamjax.scaling import scale_frame
 
 _LONGEST_SIDE = 4096  # Larger frames are shrunk.
@@ -26,19 +25,13 @@ def _backdrop(frame: np.ndarray) -> tuple[Image.Image, int]:
     return Image.fromarray((np.nan_to_num(grey) * 255).astype(np.uint8)).convert("RGB"), factor
 
 
-def _save(picture: Image.Image, path: Path) -> None:
-    (notes := PngInfo()).add_text("Software", MARK)
-    with replacing(path) as draft:
-        picture.save(draft, compress_level=1, pnginfo=notes)
-
-
 def draw_objects(path: Path, frame: np.ndarray, ids: np.ndarray) -> None:
     """Draw the rim of each object, in colours that tell neighbours apart."""
     picture, factor = _backdrop(frame)
     pixels, ids = np.array(picture), ids[::factor, ::factor]
     rims = find_boundaries(ids, mode="inner")
     pixels[rims] = np.array(list(map(ImageColor.getrgb, _WHEEL)))[ids[rims] % len(_WHEEL)]
-    _save(Image.fromarray(pixels), path)
+    write_png(path, Image.fromarray(pixels), MARK)
 
 
 def draw_traces(
@@ -59,4 +52,4 @@ def draw_traces(
         words = f"{trace.label or ''} {'' if trace.status == 'ok' else trace.status}".strip()
         left = min(x + 4, picture.width - pen.textlength(words))
         pen.text((left, max(y - 16, 0)), words, colour, stroke_width=1, stroke_fill="black")
-    _save(picture, path)
+    write_png(path, picture, MARK)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -49,6 +50,12 @@ def jit(function: Callable[..., Any], *, frugal: bool = False, **kwargs: Any) ->
 def run_once(function: Callable[..., Any], *args: Any) -> Any:
     """Call a function that is cheaper to run than to optimise, such as an initialiser."""
     return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})(*args)
+
+
+def weights_digest(variables: Any) -> str:
+    """It changes with any weight."""
+    weights = b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(variables))
+    return hashlib.sha256(weights).hexdigest()[:12]
 
 
 def device_name() -> str:

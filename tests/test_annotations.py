@@ -183,7 +183,7 @@ def test_numbered_files_are_a_movie_but_are_paired_only_on_request(tmp_path, cap
             edits = [session.editor.draw(frame, square(1, 1)) for frame in range(3)]
         assert [edit.changes[0].put[0].id for edit in edits] == [1, 2, 1]
         assert (session.library.movies, session.library.previous) == ([[0, 1], [2]], previous)
-        assert caplog.text.count("does not directly follow") == sequence
+        assert caplog.text.count("gap in the numbering") == sequence
 
 
 def test_stacks_are_not_joined_once_they_share_an_id(tmp_path):

@@ -52,15 +52,18 @@ def followed(tracer):
 def test_fast_and_touching_cells_keep_their_ids(followed, label, id):
     labels, tracks = followed
     assert min(jaccard(a == label, b == id) for a, b in zip(labels, IDS, strict=True)) > 0.75
-    assert (tracks[label - 1].last, tracks[label - 1].fate) == (9, "followed")
+    assert (tracks[label - 1].last_frame, tracks[label - 1].fate) == (9, "followed")
 
 
 def test_cells_that_leave_die_or_divide_are_reported(followed):
     labels, (_, leaver, dead, mother, _, _, *daughters) = followed
     assert (leaver.fate, dead.fate, mother.fate) == ("left", "lost", "divided")
-    assert (dead.last, mother.last) == (3, 4)
-    assert leaver.last in (4, 5)
-    assert [(t.label, t.parent, t.first, t.last) for t in daughters] == [(7, 4, 5, 9), (8, 4, 5, 9)]
+    assert (dead.last_frame, mother.last_frame) == (3, 4)
+    assert leaver.last_frame in (4, 5)
+    assert [(t.label, t.parent, t.first_frame, t.last_frame) for t in daughters] == [
+        (7, 4, 5, 9),
+        (8, 4, 5, 9),
+    ]
     assert np.unique(labels[-1]).tolist() == [0, 1, 5, 6, 7, 8]
     for id in (4, 5):
         assert max(jaccard(labels[-1] == label, IDS[-1] == id) for label in (7, 8)) > 0.75
@@ -78,7 +81,10 @@ def test_a_cell_that_dies_does_not_take_over_its_neighbour(tracer, clicked):
     movie, ids = moving_cells(paths, size=96)
     labels, tracks = tracer.follow(movie, [(35, 48, 0), (63, 48, 0)][:clicked])
     assert tracks[0].fate == "lost"
-    assert set(range(2, tracks[0].last + 1)) <= {*tracks[0].uncertain, *tracks[0].missed}
+    assert set(range(2, tracks[0].last_frame + 1)) <= {
+        *tracks[0].uncertain_frames,
+        *tracks[0].missed_frames,
+    }
     assert np.count_nonzero((labels == 1) & (ids == 2)) < 20
     assert clicked == 1 or jaccard(labels[-1] == 2, ids[-1] == 2) > 0.8
 
@@ -88,7 +94,7 @@ def test_a_blank_frame_is_bridged_and_later_clicks_join(tracer):
     movie[2] = 0
     clicks = [(*PATHS[1, 2, :2], 1), CLICKS[-1], (*PATHS[3, 6, :2], 3), (*PATHS[3, 0, :2], 3)]
     labels, tracks = tracer.follow(movie, clicks)
-    found = [(t.label, t.first, t.last, t.missed) for t in tracks]
+    found = [(t.label, t.first_frame, t.last_frame, t.missed_frames) for t in tracks]
     assert found == [(1, 1, 3, [2]), (2, 0, 4, [2]), (4, 3, 4, [])]  # The third is the second.
     assert jaccard(labels[4] == 2, IDS[4] == 7) > 0.75
 

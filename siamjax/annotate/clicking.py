@@ -6,16 +6,15 @@ with it. So each new or removed click traces its surroundings again.
 
 import dataclasses
 import functools
-import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
-import jax
 import numpy as np
 
 from siamjax.annotate.library import Library
 from siamjax.annotate.shapes import Box, beside, enclosed, meet, rings_within
 from siamjax.io.annotations import Frame, Mark
+from siamjax.runtime import weights_digest
 from siamjax.scaling import scale_frame
 from siamjax.tracing.memo import Memo
 from siamjax.tracing.tracer import Tracer
@@ -37,8 +36,7 @@ class Clicker:
 
     def __init__(self, tracer: Tracer, name: str, library: Library) -> None:
         self.tracer, self.name, self._library = tracer, name, library
-        weights = b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tracer.variables))
-        self.key = hashlib.sha256(weights).hexdigest()[:12]
+        self.key = weights_digest(tracer.variables)
         self._scaled = functools.lru_cache(maxsize=2)(self._scale)
         self._memo: Callable[[int], Memo] = functools.lru_cache(maxsize=16)(lambda _: {})
 

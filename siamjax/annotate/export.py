@@ -14,7 +14,6 @@ from siamjax.errors import InputError
 from siamjax.exports.ctc import write_ctc
 from siamjax.io import layouts
 from siamjax.io.annotations import Annotations, Frame, read_annotations
-from siamjax.io.rasters import WHOLE, raster
 from siamjax.overlays import draw_objects
 from siamjax.streams import OnDemand
 from siamjax.tracing.movies import Movie
@@ -45,16 +44,15 @@ def export_annotations(record: str, out: str, formats: Sequence[str]) -> None:
     work = [row for row in zip(plans, library.stacks, own.values(), strict=True) if row[2]]
     with tqdm(total=len(found.frames)) as bar:
         for plan, stack, frames in work:
-            with raster(plan.path("labels"), stack, None, stamp=plan.stamp()) as put:
+            with plan.writing_objects(stack, exports) as put:
                 for index, frame in frames.items():
-                    put(index, WHOLE, (ids := frame.labels(flagged=True))[..., None])
+                    put(index, ids := frame.labels(flagged=True))
                     if "overlay" in exports:
                         draw_objects(plan.overlay(index, len(stack)), stack.frame(index), ids)
                     bar.update()
-            plan.write_table(stack)
-            plan.write_outlines(stack, exports)
+    outputs.join_tables(library.files, [plan for plan, *_ in work])
     if "coco" in exports:
-        outputs.write_coco(((plan, stack, list(frames)) for plan, stack, frames in work), Path(out))
+        outputs.write_coco([(plan, stack, list(frames)) for plan, stack, frames in work], Path(out))
     if "ctc" in formats:
         _write_movies(found, library, plans)
 
@@ -69,12 +67,16 @@ def _write_movies(found: Annotations, library: Library, plans: list[outputs.Outp
             frames.append(own)
     planned = plan_movies(library.stacks, movies, library.places, dict(enumerate(plans)))
     for movie, own in zip(planned, frames, strict=True):
-        _write_tracks(movie.paths[1], own, first=layouts.frame_number(movie.own.file) or 0)
+        first, scale = (
+            layouts.frame_number(movie.own.file),
+            library.stacks[movie.movie.places[0][0]].calibration,
+        )
+        _write_tracks(movie.paths[1], own, first=first or 0, scale=scale)
 
 
-def _write_tracks(folder: Path, frames: list[Frame], *, first: int) -> None:
+def _write_tracks(folder: Path, frames: list[Frame], **options: Any) -> None:
     def labels(index: int) -> np.ndarray:
         return frames[index].labels(flagged=True)
 
     parents = {m.id: m.parent for frame in frames for m in frame.marks.values() if m.parent}
-    write_ctc(folder, OnDemand(len(frames), labels), parents, first=first)
+    write_ctc(folder, OnDemand(len(frames), labels), parents, **options)

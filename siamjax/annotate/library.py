@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,13 @@ from siamjax.collection import predecessors
 from siamjax.errors import InputError
 from siamjax.io import names
 from siamjax.io.annotations import Annotations, Header, Key, Shape
+from siamjax.io.layouts import in_sequence
 from siamjax.io.marked import name_below
-from siamjax.io.read import list_images, read_stack
+from siamjax.io.read import list_frames, read_stack
 from siamjax.io.stack import Stack
 from siamjax.io.stamps import state
 from siamjax.scaling import Levelled, bin_frame, level
-from siamjax.tracing.movies import Place, find_movies
+from siamjax.tracing.movies import find_movies
 
 TILE = 512
 _SHOWN = (0.1, 99.9)  # The percentiles that the page shows as black and white at first
@@ -33,19 +33,6 @@ def _opened(file: Path, axes: str, channel: int | None) -> Stack:
 
     stack, first = read_stack(file, axes=axes, channel=channel), state(file)
     return dataclasses.replace(stack, frame=frame)
-
-
-def quiet_movies(stacks: list[Stack], *, sequence: bool) -> list[list[Place]]:
-    """Those of `trace --follow`, without its warning for each file: they may well be no movie."""
-
-    def hide(_: logging.LogRecord) -> bool:
-        return False
-
-    names.log.addFilter(hide)
-    try:
-        return find_movies(stacks, sequence=sequence)
-    finally:
-        names.log.removeFilter(hide)
 
 
 class Library:
@@ -66,14 +53,15 @@ class Library:
 
     def __init__(self, source: Path, header: Header) -> None:
         _, axes, channel, sequence = header
-        self.source, self.files = source, list_images(source)
+        self.source, self.files = source, list_frames(source)
         self.stacks = [_opened(file, axes, channel) for file in self.files]
         self.names = [name_below(file, source) for file in self.files]
         self._stack_of = dict(zip(self.names, self.stacks, strict=True))
         self.keys: list[Key] = [(n, f) for n, s in self._stack_of.items() for f in range(len(s))]
         self.index = {key: index for index, key in enumerate(self.keys)}
         self.previous = predecessors(self.stacks, sequence=sequence)
-        self.places = quiet_movies(self.stacks, sequence=sequence)
+        self.places = find_movies(self.stacks, sequence=sequence)
+        names.report_gaps([s.name for s in self.stacks if sequence or in_sequence(s.name)])
         self.movies = [[self.index[self.names[file], n] for file, n in own] for own in self.places]
         self._movie_of = {index: movie for movie in self.movies for index in movie}
         self._levelled = functools.lru_cache(maxsize=3)(self._level)

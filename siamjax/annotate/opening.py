@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from siamjax.annotate.journal import Journal
-from siamjax.annotate.library import Library, quiet_movies
+from siamjax.annotate.library import Library
 from siamjax.api.outputs import plan_outputs
 from siamjax.errors import InputError
 from siamjax.io import layouts
 from siamjax.io.annotations import Annotations, Header, read_annotations, record_of
+from siamjax.tracing.movies import find_movies
 from siamjax.tracing.tracer import Tracer
 
 
@@ -35,7 +36,7 @@ def _require_apart(library: Library, workdir: Path) -> None:
 def _joins_ids(earlier: Annotations, library: Library) -> bool:
     """Whether one id was given in two parts of a movie, while they were not yet a sequence."""
     owners: dict[tuple[int, int], int] = {}
-    for part, places in enumerate(quiet_movies(library.stacks, sequence=False)):
+    for part, places in enumerate(find_movies(library.stacks)):
         for key in {(library.names[file], n) for file, n in places} & earlier.frames.keys():
             start = library.movie(library.index[key])[0]
             if any(

@@ -4,21 +4,21 @@ import json
 import logging
 import os
 from pathlib import Path
+from typing import Any
 
 import jax
-import numpy as np
 from ml_collections import ConfigDict
 
 from siamjax.api.building import propagates
 from siamjax.api.training import train, training_pairs
 from siamjax.checkpoints import Run
-from siamjax.collection import Collection
+from siamjax.collection import Collection, fingerprint
 from siamjax.config import as_config, flatten
 from siamjax.errors import DivergedError, InputError
 from siamjax.experiments import Scores, write_report
 from siamjax.io.names import some
 from siamjax.io.read import Source
-from siamjax.io.write import replacing
+from siamjax.io.write import require_unused, write_text
 from siamjax.variants import Variants, read_variants, varied
 
 log = logging.getLogger(__name__)
@@ -27,16 +27,15 @@ _RECORD, _FREE = "ablation.json", ("seed", "data.images", "data.labels")
 _Finished = dict[str, dict[str, Scores]]  # By variant, then by seed
 
 
-def _last_third(config: ConfigDict, data: dict[str, Source | None]) -> tuple[int, ...]:
+def _last_third(source: Collection) -> tuple[int, ...]:
     """Of the labelled frames. Between trained neighbours, a frame would be easier than new data."""
-    source, blank = Collection(training_pairs(config, **data)), (0, config.data.ignore_label or 0)
-    labelled = [index for index in source.names if not np.isin(source.masks[index], blank).all()]
+    labelled = [n for n in source.names if (source.masks[n] != source.masks[n].flat[0]).any()]
     if len(labelled) < 2:
         raise InputError("An ablation needs two labelled frames or more: some must be held out.")
     return tuple(labelled[-max(len(labelled) // 3, 1) :])
 
 
-def _scores(config: ConfigDict, run: Run, data: dict[str, Source | None], progress: bool) -> Scores:
+def _scores(config: ConfigDict, run: Run, data: dict[str, Any], progress: bool) -> Scores:
     """Those of the last step, so that the held-out frames choose no checkpoint."""
     steps = config.train.steps
     if run.steps() and (stored := run.record()["config"]["train"]["steps"]) != steps:
@@ -65,8 +64,7 @@ def _finished(folder: Path, base: dict[str, str]) -> _Finished:
 
 
 def _store(folder: Path, base: dict[str, str], finished: _Finished) -> None:
-    with replacing(folder / _RECORD) as draft:
-        draft.write_text(json.dumps({"base": base, "scores": finished}, indent=2), encoding="utf-8")
+    write_text(folder / _RECORD, json.dumps({"base": base, "scores": finished}, indent=2))
 
 
 def ablate(
@@ -95,8 +93,8 @@ def ablate(
     config, folder, data = as_config(config), Path(workdir), {"images": images, "labels": labels}
     if seeds < 1:
         raise InputError(f"--seeds must be 1 or more, not {seeds}.")
-    if not (folder / _RECORD).exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
-        raise InputError(f"{workdir} is in use but is no ablation. Give a new or empty --workdir.")
+    if not (folder / _RECORD).exists():
+        require_unused(folder, "an ablation")
     named = read_variants(variants) if isinstance(variants, str | os.PathLike) else variants
     configs, held_out = varied(config, named), config.data.val_frames
     if any(own.data.val_frames == () or propagates(own) for own in configs.values()):
@@ -104,10 +102,13 @@ def ablate(
             "An ablation scores held-out frames, and this config has none. Leave out "
             "config.data.val_frames=(). For the preset video, use `propagate` and `evaluate`."
         )
+    source = Collection(training_pairs(config, **data))
     if held_out is None:
-        held_out = _last_third(config, data)
+        held_out = _last_third(source)
         log.info("Holding out the last third of the labelled frames: %s.", some(held_out))
     base = {key: repr(x) for key, x in flatten(config) if key not in _FREE}
+    pixels, masks = ((frames[n] for n in source.names) for frames in (source.pixels, source.masks))
+    base["the digest of the images and labels"] = fingerprint((), pixels, masks)[:12]
     finished = _finished(folder, base)
     _store(folder, base, finished)
     results, first = dict[str, list[Scores]](), next(iter(configs.values()))

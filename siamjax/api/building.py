@@ -63,7 +63,8 @@ def segmenter_options(config: ConfigDict) -> dict[str, Any]:
 
 
 def augmentation(config: ConfigDict) -> Augmentation:
-    return Augmentation(**{k: v for k, v in config.augment.items() if k != "self_pair"})
+    of_tasks = "paste", "self_pair"
+    return Augmentation(**{k: v for k, v in config.augment.items() if k not in of_tasks})
 
 
 def build_learner(config: ConfigDict, task: Task, *, batch_size: int) -> Learner:

@@ -8,6 +8,7 @@ from siamjax.api.loading import Model, load
 from siamjax.errors import InputError
 from siamjax.io.click_table import read_table
 from siamjax.io.clicks import Click, click_word, read_clicks, require_inside
+from siamjax.io.names import report_gaps
 from siamjax.io.read import read_stack
 from siamjax.tracing.movies import Place, Tracing, find_movies
 from siamjax.tracing.tracer import Tracer
@@ -76,4 +77,5 @@ def plan_tracing(
             "stack, or a folder of frames of one size that are numbered without gaps."
         )
     log.info("%s", first.describe())
+    report_gaps([stack.name for stack in stacks if follow and (sequence or len(stack) == 1)])
     return tracing, movies

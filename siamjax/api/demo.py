@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from siamjax.api.evaluation import evaluate
-from siamjax.api.prediction import load, predict
+from siamjax.api.loading import load
+from siamjax.api.prediction import predict
 from siamjax.api.training import train
 from siamjax.config import load_config
 from siamjax.errors import InputError

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from siamjax.api import shapes
+from siamjax.api import conventions, shapes
 from siamjax.api.video_scores import score_videos
 from siamjax.errors import InputError
 from siamjax.io.pairs import read_pairs
@@ -42,19 +42,6 @@ def _names(metrics: str | Sequence[str]) -> list[str]:
 
 def _values(stack: Stack, ignore: int | None, *, expect_ids: bool) -> set[int]:
     return label_values(stack.frames[..., 0], stack.name, ignore, expect_ids=expect_ids)
-
-
-def _objects(stacks: list[Stack], known: list[np.ndarray], ignore: int | None) -> list[np.ndarray]:
-    """Each frame's ids, or its boolean mask if the input is binary or holds probabilities."""
-    frames: list[np.ndarray] = []
-    for stack in stacks:
-        array = stack.frames[..., 0]
-        frames += list(array > 0.5 if is_probability(stack) else array)
-    if ignore is not None:
-        frames = [f * (k | (f != ignore)) for f, k in zip(frames, known, strict=True)]
-    some_id = next((frame.flat[(frame != 0).argmax()] for frame in frames if frame.any()), 0)
-    binary = all(((frame == 0) | (frame == some_id)).all() for frame in frames)
-    return [frame != 0 for frame in frames] if binary else frames
 
 
 def _background(values: set[int]) -> int:
@@ -126,7 +113,8 @@ def evaluate(
         membrane: For V_rand and V_info, whether the membranes are the `background`, as in the
             ISBI challenge, or the `foreground`. With `auto` the truth's shapes decide.
         iou: The least intersection over union of a pair, for the `instance_` metrics.
-        spacing: A pixel's size for the distances: (Y, X) or, with `volume`, (Z, Y, X).
+        spacing: A pixel's size for the distances: (Y, X) or, with `volume`, (Z, Y, X). By
+            default they are in pixel widths, with the proportions of the files' calibration.
         volume: Take objects and distances in 3-D, rather than frame by frame.
         per_video: Give each `davis_` and `video_` metric as a dictionary by video.
         axes: Overrides the prediction's axes, as in `ZYX`.
@@ -148,6 +136,11 @@ def evaluate(
     )
     truths = [true for _, true in pairs if true]
     predictions, scores = [as_map(predicted) for predicted, _ in pairs], {}
+    # Ids are scored against the truth's objects. Anything else is scored value against value.
+    as_objects = label is None and any(map(conventions.holds_ids, predictions))
+    if as_objects:
+        predictions, truths = conventions.on_zero(predictions, truths, ignore_label, membrane)
+        membrane = "background"
     if of_videos:
         both = list(zip(predictions, truths, strict=True))
         scores = score_videos(both, of_videos, label=label, apart=per_video)
@@ -181,9 +174,14 @@ def evaluate(
         else:
             images = shapes.frame_images(truths, chosen)
         if set(names) & set(surfaces.NAMES):
+            if spacing is None:
+                spacing = shapes.proportions([*truths, *predictions], volume=volume)
             scores |= shapes.score_surfaces(images, found, positive, known, spacing)
         if of_objects:
             if label is None:
-                found, positive = (_objects(s, known, ignore_label) for s in (predictions, truths))
+                sides = predictions, truths
+                if not as_objects:
+                    sides = conventions.on_zero(*sides, ignore_label, membrane)
+                found, positive = (conventions.object_frames(s, known, ignore_label) for s in sides)
             scores |= shapes.score_objects(images, found, positive, known, iou)
     return {name: scores[name] for name in names}

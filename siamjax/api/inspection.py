@@ -15,7 +15,7 @@ from siamjax.io import layouts
 from siamjax.io.click_table import read_table
 from siamjax.io.marked import Marked
 from siamjax.io.pairs import brings_labels, read_pairs
-from siamjax.io.read import as_map, list_images, open_image, read_stack
+from siamjax.io.read import as_map, list_frames, open_image, read_stack
 from siamjax.io.roi_shapes import is_area
 from siamjax.io.rois import read_rois
 from siamjax.io.stack import Stack, as_stack
@@ -105,7 +105,7 @@ def inspect(
             "unlabelled": [image.name for image, mask in pairs if not mask],
         }
     else:
-        for file in list_images(path):
+        for file in list_frames(path):
             try:
                 stacks.append(read_stack(file, axes=axes, channel=channel))
             except InputError as error:

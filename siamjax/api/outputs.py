@@ -1,20 +1,22 @@
 """Each input's result files: their names, that none replaces someone's work, and the exports."""
 
+import contextlib
 import dataclasses
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from siamjax.errors import InputError
+from siamjax.exports import table
 from siamjax.io import layouts
-from siamjax.io.rasters import zarr_place
+from siamjax.io.rasters import WHOLE, raster, zarr_place
 from siamjax.io.read import read_stack
 from siamjax.io.stack import Stack
 from siamjax.io.stamps import EXPORT, MARK, stamp, stamp_of
-from siamjax.io.write import remove_drafts
+from siamjax.io.write import remove, remove_drafts
 
 EXPORTS = ("rois", "geojson", "coco", "overlay")
 _RASTERS = ("prob", "labels", "classes")
@@ -47,6 +49,7 @@ class Outputs:
     """The results of one input file.
 
     Attributes:
+        source: The file or folder that the user gave.
         file: The input.
         out: The folder of all results.
         name: The input's path below the folder that the user gave, without its suffix.
@@ -55,6 +58,7 @@ class Outputs:
         subject: What they show, if one input can have several such results.
     """
 
+    source: Path
     file: Path
     out: Path
     name: str
@@ -77,6 +81,11 @@ class Outputs:
         digest = hashlib.sha256(os.fsencode(way + self.subject))
         return stamp(self.command, digest.hexdigest()[:12], *keys)
 
+    def images(self) -> list[Path]:
+        """The paths that any model's images of this input may have, in either format."""
+        forms = (dataclasses.replace(self, zarr=zarr) for zarr in (False, True))
+        return [form.path(role) for form in forms for role in _RASTERS]
+
     def require_own(self, path: Path) -> Path:
         """A path to write to, if it is free or holds an earlier result of this input."""
         if not path.exists() or (found := stamp_of(path)).startswith((self.stamp(), EXPORT)):
@@ -94,17 +103,33 @@ class Outputs:
         return self.out / f"{self.name}_overlay{f'_{frame}' if count > 1 else ''}.png"
 
     def remove_exports(self, count: int) -> None:
-        """Delete the outlines and pictures of earlier labels, unless someone has changed them."""
-        for path in (*map(self.path, _OUTLINES), *(self.overlay(n, count) for n in range(count))):
+        """Delete the table, outlines and pictures of earlier labels, unless they were changed."""
+        pictures = (self.overlay(n, count) for n in range(count))
+        for path in (*map(self.path, (*_OUTLINES, "objects")), *pictures):
             if stamp_of(path) == EXPORT:
                 path.unlink()
 
+    def remove_images(self, present: str) -> None:
+        """Delete this command's images of the input whose stamp is not `present`."""
+        for path in self.images():
+            if (found := stamp_of(path)) != present and found.startswith(self.stamp()):
+                remove(path)
+
+    @contextlib.contextmanager
+    def writing_objects(
+        self, image: Stack, exports: Sequence[str], *keys: str
+    ) -> Iterator[Callable[[int, np.ndarray], None]]:
+        """Takes each frame's index and 2-D ids. The table and the outlines follow at its end."""
+        self.remove_exports(len(image))
+        with raster(self.path("labels"), image, None, stamp=self.stamp(*keys)) as put:
+            yield lambda frame, ids: put(frame, WHOLE, ids[..., None])
+        self.write_table(image)
+        self.write_outlines(image, exports)
+
     def write_table(self, image: Stack) -> None:
         """Measure the written objects, in all the input's channels."""
-        from siamjax.exports.table import write_table
-
         every_channel = read_stack(self.file, axes=image.axes)
-        write_table(self.path("objects"), every_channel, self.labels(image))
+        table.write_table(self.path("objects"), every_channel, self.labels(image))
 
     def write_outlines(self, image: Stack, exports: Sequence[str]) -> None:
         """Export the written objects."""
@@ -130,12 +155,30 @@ class Outputs:
         )
 
 
-def write_coco(results: Iterable[tuple[Outputs, Stack, Sequence[int]]], out: Path) -> Path:
+def write_coco(results: Sequence[tuple[Outputs, Stack, Sequence[int]]], out: Path) -> Path:
     """One COCO data set of these inputs' results, each with its image and the frames to take."""
     from siamjax.exports import coco
 
     items = ((own.name, image, own.labels(image), frames) for own, image, frames in results)
-    return coco.write_coco(out / "coco", items)
+    whole = dataclasses.replace(results[0][0], file=results[0][0].source)
+    return coco.write_coco(out / "coco", items, whole.stamp())
+
+
+def _joint_table(source: Path, out: Path) -> Path:
+    return out / f"{source.resolve().name}_all-objects.csv"  # No image's result is named so.
+
+
+def join_tables(files: Sequence[Path], plans: Sequence[Outputs]) -> list[Path]:
+    """For a folder, write one table of the objects that some of its `files` have got."""
+    if not (plans and layouts.is_folder(source := plans[0].source)):
+        return []
+    root, places = layouts.base(source), {file: place for place, file in enumerate(files)}
+    parts = [
+        (plan.file.relative_to(root).as_posix(), places[plan.file], plan.path("objects"))
+        for plan in plans
+    ]
+    table.join_tables(path := _joint_table(source, plans[0].out), parts)
+    return [path]
 
 
 def without_results(files: Sequence[Path], source: Path, out: Path) -> list[Path]:
@@ -183,7 +226,8 @@ def plan_outputs(
     root = layouts.base(source) if layouts.is_folder(source) else source.parent
     names = (file.relative_to(root).with_suffix("").as_posix() for file in files)
     plans = [
-        Outputs(f, out, name, zarr, command, subject) for f, name in zip(files, names, strict=True)
+        Outputs(source, f, out, name, zarr, command, subject)
+        for f, name in zip(files, names, strict=True)
     ]
     owners: dict[str, Path] = {}
     for plan in plans:
@@ -196,8 +240,12 @@ def plan_outputs(
     for plan in plans:
         for role in roles:
             plan.require_own(plan.path(role))
+        if "objects" in roles:  # Labels in the other format have the same table and exports.
+            plan.require_own(dataclasses.replace(plan, zarr=not zarr).path("labels"))
+    if "objects" in roles and plans:
+        plans[0].require_own(_joint_table(source, out))
     if "coco" in exports and plans:
-        plans[0].require_own(out / "coco/annotations.json")
+        dataclasses.replace(plans[0], file=source).require_own(out / "coco/annotations.json")
         if source.resolve().is_relative_to(out.resolve() / "coco"):
             raise InputError(f"--export=coco would replace {source}. Choose another --out.")
     remove_drafts({plan.path(role) for plan in plans for role in roles})

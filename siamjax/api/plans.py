@@ -24,6 +24,7 @@ from siamjax.collection import UNPAIRED, Collection, Pairs, fingerprint
 from siamjax.dataset import Dataset, build_dataset
 from siamjax.errors import InputError
 from siamjax.instances import Census, build_instances, without_margin
+from siamjax.io.stamps import stamp, stamp_of
 from siamjax.propagation.first_mask import FirstFrame, FirstMask, the_object
 from siamjax.propagation.views import remember_first
 from siamjax.resizing import Framing
@@ -108,7 +109,7 @@ def _class_plan(
     if config.data.partial:
         raise InputError(
             "--partial is for objects, as with --config=cells. For classes, give the unlabelled "
-            "pixels a value of their own and name it with --config.data.ignore_label."
+            "pixels a value of their own and name it with --ignore-label."
         )
     options = _data_options(config, "percentiles", "boundaries", "membrane_label")
     dataset = build_dataset(source, previous=previous, **options, **config.loss)
@@ -127,23 +128,30 @@ def _object_plan(
     config: ConfigDict, source: Collection, previous: list[int], overlays: Path
 ) -> Plan:
     options, meant = _data_options(config, "percentiles", "partial"), config.objects.diameter
+    stamps = (stamp_of(Path(name)) for name in set(source.names.values()))
+    if any(found.startswith((stamp("trace"), stamp("annotate"))) for found in stamps):
+        options["partial"] = True
+        log.info(
+            "These labels hold only the clicked or drawn cells, so they count as --partial. If "
+            "every cell has one, train with --clicks and --complete, or on the annotations."
+        )
     dataset, census = build_instances(source, previous=previous, diameter=meant, **options)
     meaning = dataset.meaning
     assert meaning.diameter
     log.info("%d object(s), typically %.0f pixels across.", len(census.areas), meaning.diameter)
-    if source.marked and not config.data.partial:
+    if source.marked and not options["partial"]:
         complete = sum(frame.complete for frame in source.marked.values())
         rest = " In the others, only plain places are taught as background."
         count = len(source.marked)
         log.info("%d of %d frame(s) are complete.%s", complete, count, rest * (complete < count))
-    elif not config.data.partial:
+    elif not options["partial"]:
         log.info("All else in their frames is background. If some are unlabelled, give --partial.")
     zoom = float(np.clip(meaning.diameter / meaning.binning / meant, 0.4, 1.2))
     if zoom < 0.5 and not config.train.init:  # Objects this small need every pixel.
         dataset = dataclasses.replace(dataset, meaning=dataclasses.replace(meaning, stem=1))
     vary = functools.partial(
         object_windows,
-        neighbours=config.objects.neighbours,
+        paste=config.augment.paste,
         seam_weight=config.objects.seam_weight,
         area=np.pi / 4 * (meaning.diameter / meaning.binning) ** 2,
         percentiles=config.data.percentiles,
@@ -162,7 +170,7 @@ def _tracer_plan(
     if isinstance(method, WalkMethod):
         task = walk_task(method, settings, jitter=config.combo.jitter, copies=config.combo.copies)
     else:
-        task = region_task(method, settings, neighbours=config.region.neighbours)
+        task = region_task(method, settings, paste=config.augment.paste)
     data = cells_to_device(
         dataset, percentiles=percentiles, binning=method.tiling.binning, seed=config.seed
     )

@@ -22,8 +22,8 @@ from siamjax.collection import UNPAIRED
 from siamjax.errors import InputError, SomeFailedError
 from siamjax.inference.segmenter import Segmenter
 from siamjax.io.layouts import in_sequence
-from siamjax.io.names import some
-from siamjax.io.read import list_images
+from siamjax.io.names import report_gaps, some
+from siamjax.io.read import list_frames
 from siamjax.propagation.propagator import Propagator
 
 log = logging.getLogger(__name__)
@@ -96,12 +96,17 @@ def _export(job: Job, out: Path) -> list[Path]:
 
     good = dict(sorted(itertools.chain.from_iterable(job.together(own))))
     names = list(itertools.chain.from_iterable(good.values()))
-    if "coco" in job.exports and good:
-        stacks = ((job.plans[index], job.read(index)) for index in good)
-        results = ((plan, stack, range(len(stack))) for plan, stack in stacks)
-        names.append(
-            cluster.on_first(lambda: str(outputs.write_coco(results, out).relative_to(out)))
-        )
+
+    def shared() -> list[str]:
+        plans, paths = [job.plans[index] for index in good], []
+        if "coco" in job.exports:
+            stacks = zip(plans, map(job.read, good), strict=True)
+            paths.append(outputs.write_coco([(p, s, range(len(s))) for p, s in stacks], out))
+        if "objects" in job.roles:
+            paths += outputs.join_tables([plan.file for plan in job.plans], plans)
+        return [str(path.relative_to(out)) for path in paths]
+
+    names += cluster.on_first(shared) if good else []
     return [out / name for name in names]
 
 
@@ -140,7 +145,7 @@ def predict(
             results.
     """
     source, out, exports = Path(images), Path(out), outputs.export_names(export)
-    files = outputs.without_results(list_images(source), source, out)
+    files = outputs.without_results(list_frames(source), source, out)
     segmenter = load(model) if isinstance(model, str | os.PathLike) else model
     if isinstance(segmenter, Propagator):
         if exports or tta or jax.process_count() > 1:
@@ -161,6 +166,8 @@ def predict(
     segmenter = dataclasses.replace(segmenter, tta=segmenter.tta if tta is None else tta)
     job = Job(segmenter, plans, roles, exports, axes, channel, sequence)
 
+    if segmenter.takes_pairs:
+        report_gaps([name for name in map(str, files) if sequence or in_sequence(name)])
     if margin := segmenter.cuts.margin:
         log.info(
             "As in the labels, objects wholly within %d pixels of the edge are left out.", margin

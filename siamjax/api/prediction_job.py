@@ -3,18 +3,16 @@
 import contextlib
 import dataclasses
 import errno
-import hashlib
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from siamjax import __version__, cluster
+from siamjax import __version__, cluster, runtime
 from siamjax.api import outputs
 from siamjax.api.parts import Part
 from siamjax.collection import continues
@@ -25,18 +23,10 @@ from siamjax.io.layouts import in_sequence
 from siamjax.io.rasters import WHOLE, raster
 from siamjax.io.read import read_stack
 from siamjax.io.stack import Stack
-from siamjax.io.stamps import stamp_of, state
+from siamjax.io.stamps import digest, stamp_of, state
 from siamjax.overlays import draw_objects
 
 log = logging.getLogger(__name__)
-
-
-def model_digest(facts: object, variables: Any) -> "hashlib._Hash":
-    """For the stamps of results: it changes with these facts, and with any weight."""
-    digest = hashlib.sha256(repr(facts).encode())
-    for leaf in jax.tree.leaves(variables):
-        digest.update(np.asarray(leaf).tobytes())
-    return digest
 
 
 @dataclasses.dataclass
@@ -55,13 +45,13 @@ class Job:
     def __post_init__(self) -> None:
         model, options = self.model, (self.axes, self.channel, self.sequence)
         facts = __version__, model.meaning, model.percentiles, model.channel, model.cuts, model.tta
-        self._digest = model_digest((facts, options), model.variables)
+        self._digest = digest(facts, options, runtime.weights_digest(model.variables))
         values = model.meaning.values
         self._values = np.array(values, np.result_type(*map(np.min_scalar_type, values)))
 
     @property
     def identity(self) -> str:
-        return repr((self._digest.hexdigest(), self.exports))
+        return repr((self._digest, self.exports))
 
     @contextlib.contextmanager
     def attempt(self, index: int) -> Iterator[None]:
@@ -90,9 +80,8 @@ class Job:
 
     def stamp(self, index: int) -> str:
         """It changes with anything that changes this file's results."""
-        digest = self._digest.copy()
-        digest.update(repr([state(self.plans[n].file) for n in self._near(index)]).encode())
-        return self.plans[index].stamp(digest.hexdigest()[:24])
+        files = [state(self.plans[n].file) for n in self._near(index)]
+        return self.plans[index].stamp(digest(self._digest, files))
 
     def is_done(self, index: int) -> bool:
         """Whether a file has all but the exports, which need no network."""
@@ -173,6 +162,8 @@ class Job:
                 put = {"prob": prob, "classes": classes, "labels": labels}
                 for role, *part in parts:
                     put[role](*part)
-            if meaning.has_objects:
+            if meaning.has_objects or stamp_of(plan.path("labels")).startswith(plan.stamp()):
                 plan.remove_exports(len(stack))
+            if meaning.has_objects:
                 plan.write_table(stack)
+        plan.remove_images(stamp)  # An earlier model may have made other kinds.

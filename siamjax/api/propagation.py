@@ -1,7 +1,6 @@
 """From videos and their first masks, in files, to a mask for each frame."""
 
 import dataclasses
-import hashlib
 import itertools
 import logging
 import os
@@ -13,7 +12,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
-from siamjax import __version__, memory
+from siamjax import __version__, memory, runtime
 from siamjax.api import outputs
 from siamjax.api.building import (
     augmentation,
@@ -23,10 +22,9 @@ from siamjax.api.building import (
     segmenter_options,
 )
 from siamjax.api.fine_tuning import base_model, config_of
-from siamjax.api.prediction_job import model_digest
 from siamjax.api.video_outputs import write_video
 from siamjax.collection import Pairs
-from siamjax.config import as_config, flatten
+from siamjax.config import as_config, checked, flatten
 from siamjax.errors import InputError
 from siamjax.inference.segmenter import Segmenter
 from siamjax.io import layouts
@@ -34,7 +32,7 @@ from siamjax.io.annotations import Annotations
 from siamjax.io.names import some
 from siamjax.io.read import Source, list_images
 from siamjax.io.stack import as_stack
-from siamjax.io.stamps import stamp_of, state
+from siamjax.io.stamps import digest, stamp_of, state
 from siamjax.io.videos import Video, array_video, first_labels, mask_files, read_videos
 from siamjax.propagation.first_mask import the_object
 from siamjax.propagation.one_shot import OneShot
@@ -121,7 +119,8 @@ def _method(config: ConfigDict) -> Propagator | OneShot:
 
 def _plans(video: Video, out: Path, subject: str) -> tuple[str, list[outputs.Outputs]]:
     """The role of a video's results, and where they go."""
-    role, folder = ("mask", out / video.name) if video.stacks[1:] else ("labels", out)
+    pictures = video.stacks[1:] and video.files[0].suffix.lower() in layouts.PICTURES
+    role, folder = "mask" if pictures else "labels", out / video.name if video.stacks[1:] else out
     return role, outputs.plan_outputs(
         video.path,
         video.files,
@@ -139,7 +138,7 @@ def _identity(config: ConfigDict, method: Propagator | OneShot) -> str:
     free = "data.videos", "data.labels", "train.init"
     settings = [value for key, value in flatten(config) if key not in free]
     model = method.model if isinstance(method, OneShot) else method
-    return model_digest((__version__, settings), model.variables).hexdigest()
+    return digest(__version__, settings, runtime.weights_digest(model.variables))
 
 
 def _propagate(
@@ -161,8 +160,7 @@ def _propagate(
     identity = _identity(config, method)
     bar = tqdm(jobs, "Videos", unit="video", disable=not progress)
     for (video, file), value, own in zip(bar, values, places, strict=True):
-        facts = identity, list(map(state, [*video.files, file]))
-        key = hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+        key = digest(identity, list(map(state, [*video.files, file])))
         stamps = {
             plan.path(role): plan.stamp(f"{key}-{steps}")
             for steps, (role, plans) in own.items()
@@ -183,8 +181,11 @@ def propagate(
     labels: _Path | None = None,
     init: _Path | None = None,
     config: ConfigDict | _Path | None = None,
-    steps: Sequence[int] = (),
-    videos: Sequence[str] = (),
+    steps: int | Sequence[int] = (),
+    videos: str | Sequence[str] = (),
+    label: int | None = None,
+    axes: str = "",
+    channel: int | None = None,
     progress: bool = True,
 ) -> list[Path]:
     """Fine-tune on each video's first mask, segment its other frames, and return the files.
@@ -193,25 +194,31 @@ def propagate(
 
     Args:
         images: A stack, a folder of numbered frames, a folder of either, or a DAVIS set.
-        out: Gets `<video>/<frame>.png` for a folder of frames, or `<stem>_labels.tif` for a stack.
+        out: Gets `<stem>_labels.tif` for a stack, and `<video>/` for a folder of frames.
         labels: The first mask, or a folder of masks that are named as the frames or stacks are.
         init: A run to start from.
         config: By default that run's, or else the preset `video`.
         steps: Of the fine-tuning, in place of `config.video.first_steps`. With several numbers,
             each gets its own results, in `<n>-steps/`.
         videos: Only these, by name. Of a DAVIS set, by default its list `val`.
+        label: The object to take, if a first mask has several.
+        axes: Overrides the files' axes, as in `TYX`.
+        channel: Use only this channel.
         progress: Show a progress bar.
     """
     memory.reuse()
     settings = config_of(init) if init and config is None else as_config(config or "video")
-    settings.train.init = os.fspath(init or settings.train.init)
-    source, steps = Path(images), sorted(set(steps)) or [settings.video.first_steps]
-    if steps[0] < (least := int(not settings.train.init)):
-        raise InputError(f"--steps must be {least} or more, not {steps[0]}.")
-    settings.data.videos = tuple(videos) or ("val",) * (layouts.base(source) != source)
+    given = {"train.init": init and os.fspath(init), "video.label": label}
+    given |= {"data.axes": axes or None, "data.channel": channel}
+    settings = checked(dict(flatten(settings)) | {k: x for k, x in given.items() if x is not None})
+    source, counts = Path(images), np.unique(steps).tolist() or [settings.video.first_steps]
+    if counts[0] < (least := int(not settings.train.init)):
+        raise InputError(f"--steps must be {least} or more, not {counts[0]}.")
+    chosen = (videos,) if isinstance(videos, str) else tuple(videos)
+    settings.data.videos = chosen or ("val",) * (layouts.base(source) != source)
     files = outputs.without_results(list_images(source), source, Path(out))
     jobs = _with_masks(settings, source, files, labels)
     if len({video.name.casefold() for video, _ in jobs}) < len(jobs):
         raise InputError(f"Two videos in {source} have the same name. Rename one.")
-    folders = {count: Path(out, f"{count}-steps" if steps[1:] else "") for count in steps}
+    folders = {count: Path(out, f"{count}-steps" if counts[1:] else "") for count in counts}
     return _propagate(settings, jobs, folders, progress)

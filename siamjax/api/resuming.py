@@ -39,7 +39,7 @@ def _difference(there: dict[str, Any], here: dict[str, Any]) -> str:
     old, new = (sorted({*data["train_frames"], *data["val_frames"]}) for data in (there, here))
     if old != new:
         return f"frame(s) {some(sorted({*old} ^ {*new}))} have gained or lost their labels"
-    if "images" not in there:  # Early runs have the fingerprint alone.
+    if "images" not in there:  # A stored run may have the fingerprint alone.
         return "their pixels or their order differ"
     changes = []
     for kind in ("images", "labels"):

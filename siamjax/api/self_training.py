@@ -22,7 +22,7 @@ from siamjax.geometry import fill
 from siamjax.io.annotations import Annotations, Frame, Header, Mark
 from siamjax.io.clicks import Click
 from siamjax.io.marked import ARRAY, name_below
-from siamjax.io.read import Source, list_images, read_stack
+from siamjax.io.read import Source, list_frames, read_stack
 from siamjax.tracing.movies import Outlined, Tracing
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ def self_train(
         raise InputError("Give a click table with image files, or rows (x, y) with an array.")
     if isinstance(images, str | os.PathLike) and isinstance(clicks, str | os.PathLike):
         source, reading = Path(images), {"axes": data.axes, "channel": data.channel}
-        files = list_images(source)
+        files = list_frames(source)
         tracing, _ = plan_tracing(
             tracer, files, Path(clicks), follow=follow, sequence=data.sequence, **reading
         )

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
+from skimage import measure
 
 from siamjax.errors import InputError
 from siamjax.io.stack import Stack
+from siamjax.labels import MAX_CLASSES
 from siamjax.metrics import object_scores, surface_distances, surfaces
 
 Frames = Sequence[np.ndarray]
@@ -82,22 +84,49 @@ def volume_images(
     return [image for image in images if any(image.chosen)]
 
 
-def _objects(image: np.ndarray) -> np.ndarray:
-    return ndimage.label(image)[0] if image.dtype == bool else image
+def _objects(images: list[np.ndarray]) -> list[np.ndarray]:
+    """Ids. Binary masks, and a few colours that each recur on many objects, give their parts."""
+    if all(image.dtype == bool for image in images):
+        return [ndimage.label(image)[0] for image in images]
+    parts, largest = [], 0
+    for image in images:
+        if len(values := np.unique(image)) > MAX_CLASSES:
+            return images
+        parts.append(own := measure.label(image))
+        areas = np.bincount(own.ravel())
+        colours = np.zeros(len(areas), image.dtype)
+        colours[own] = image
+        largest += sum(areas[colours == value].max() for value in values if value)
+    return parts if 2 * largest < sum(map(np.count_nonzero, images)) else images
 
 
 def score_objects(
     images: Sequence[Image], predictions: Frames, truths: Frames, known: Frames, iou: float
 ) -> dict[str, float]:
     """The object metrics. Frames hold ids or, if boolean, masks to be cut into their parts."""
-    found, true = [], []
+    found, true, masks = [], [], []
     for image in images:
         predicted, truth, scored = image.of(predictions), image.of(truths), image.scored(known)
         if truth.dtype == bool:  # Ignored pixels cut its parts, so they must cut both alike.
             predicted, truth = predicted * image.of(known), truth & image.of(known)
-        found.append(_objects(predicted) * scored)
-        true.append(_objects(truth) * scored)
+        found.append(predicted)
+        true.append(truth)
+        masks.append(scored)
+    found, true = ([*map(np.multiply, _objects(side), masks)] for side in (found, true))
     return object_scores(found, true, iou=iou)
+
+
+def proportions(stacks: Sequence[Stack], *, volume: bool) -> tuple[float, ...] | None:
+    """The sides of a pixel, or a voxel, in pixel widths, from the stacks that state them."""
+    scales = (stack.calibration for stack in stacks)
+    found = {
+        tuple(round((side or width) / width, 6) for side in (depth, height, width)[not volume :])
+        for height, width, depth, *_ in scales
+        if width and (depth or not volume)
+    }
+    if len(found) > 1:
+        raise InputError("The files' pixels differ in their proportions. Give --spacing.")
+    return next(iter(found), None)
 
 
 def score_surfaces(

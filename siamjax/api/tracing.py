@@ -1,7 +1,6 @@
 """Tracing from files to files."""
 
 import collections
-import csv
 import logging
 import os
 from collections.abc import Sequence
@@ -16,25 +15,25 @@ from siamjax.api.tracks import plan_movies
 from siamjax.errors import InputError
 from siamjax.io.clicks import Click, click_word
 from siamjax.io.names import some
-from siamjax.io.rasters import WHOLE, raster
-from siamjax.io.read import list_images
-from siamjax.io.write import replacing
+from siamjax.io.read import list_frames
+from siamjax.io.stamps import stamp_of
+from siamjax.io.write import write_csv
 from siamjax.overlays import draw_traces
 from siamjax.tracing.movies import Tracing
 from siamjax.tracing.verdicts import Trace
+
+_FOLLOWED = "followed"  # In the stamp of labels
+_COLUMNS = "row frame x y label status confidence area_px"
 
 log = logging.getLogger(__name__)
 
 
 def _write_table(path: Path, clicks: list[Click], traces: list[Trace]) -> None:
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["row", "frame", "x", "y", "label", "status", "confidence", "area"])
-        for click, trace in zip(clicks, traces, strict=True):
-            place = (click.row, click.frame or 0, f"{click.x:.10g}", f"{click.y:.10g}")
-            table.writerow(
-                [*place, trace.label, trace.status, f"{trace.confidence:.3f}", trace.area]
-            )
+    def row(click: Click, trace: Trace) -> list[object]:
+        place = click.row, click.frame or 0, f"{click.x:.10g}", f"{click.y:.10g}"
+        return [*place, trace.label, trace.status, f"{trace.confidence:.3f}", trace.area]
+
+    write_csv(path, _COLUMNS.split(), map(row, clicks, traces))
 
 
 def _report(flagged: list[tuple[int, str]], count: int, table: Path) -> None:
@@ -54,10 +53,9 @@ def _trace_file(
     """Write one file's results. Returns the trace of each of its clicks, and the pictures."""
     stack, clicks = tracing.stacks[file], tracing.clicks[file]
     done, pictures = dict[int, Trace](), []
-    plan.remove_exports(len(stack))
-    with raster(plan.path("labels"), stack, None, stamp=plan.stamp()) as put:
+    with plan.writing_objects(stack, exports, *[_FOLLOWED] * tracing.follows) as put:
         for frame, ids, found, clicked in tracing.outline(file):
-            put(frame, WHOLE, ids[..., None])
+            put(frame, ids)
             done |= {row: found[id] for id, row in clicked.items()}
             if clicked or "overlay" in exports:
                 pictures.append(plan.require_own(plan.overlay(frame, len(stack))))
@@ -71,8 +69,6 @@ def _trace_file(
         _write_table(plan.path("traces"), clicks, traces)
     else:  # It would tell of an earlier call's clicks.
         plan.path("traces").unlink(missing_ok=True)
-    plan.write_table(stack)
-    plan.write_outlines(stack, exports)
     return traces, pictures
 
 
@@ -99,7 +95,7 @@ def trace(
         out: The folder for the results; docs/tracing.md lists them.
         axes: Overrides the files' axes, as in `ZYX`.
         channel: Use only this channel.
-        export: Any of `rois`, `geojson` and `coco`.
+        export: Any of `rois`, `geojson`, `coco` and `overlay`.
         zarr: Write the labels as OME-Zarr, not TIFF.
         follow: Follow each cell through the later frames of its stack, or of the folder's
             numbered images. All of a clicked movie's files then get outputs.
@@ -110,13 +106,13 @@ def trace(
     exports = outputs.export_names(export)
     if sequence and not follow:
         raise InputError("--sequence is for following cells. Add --follow, or leave it out.")
-    files = outputs.without_results(list_images(source), source, out)
+    files = outputs.without_results(list_frames(source), source, out)
     tracing, every = plan_tracing(
         model, files, table, axes=axes, channel=channel, follow=follow, sequence=sequence
     )
     roles = ["labels", "traces", "objects", *outputs.export_roles(exports)]
-    files = [Path(tracing.stacks[file].name) for file in tracing.files]
-    planned = outputs.plan_outputs(source, files, out, roles, exports, command="trace", zarr=zarr)
+    clicked = [Path(tracing.stacks[file].name) for file in tracing.files]
+    planned = outputs.plan_outputs(source, clicked, out, roles, exports, command="trace", zarr=zarr)
     plans = dict(zip(tracing.files, planned, strict=True))
     movies = plan_movies(tracing.stacks, tracing.movies, every, plans) if follow else []
     written = [
@@ -128,11 +124,11 @@ def trace(
     written += [path for movie in movies for path in movie.paths]
     if table.resolve() in {p.resolve() for p in (*written, *(o.path("traces") for o in planned))}:
         raise InputError(f"An output would replace {table}. Choose another --out.")
-    if earlier := [plan.path("labels") for plan in planned if plan.path("labels").exists()]:
-        log.info("Replacing the earlier traces in %s.", some(earlier, 3))
-    if not follow and (stale := sorted(out.glob("*_tracks.csv"))):
-        log.warning("%s and its _RES folder stay as --follow left them.", some(stale, 3))
-
+    earlier = {p.path("labels"): p.stamp(_FOLLOWED) for p in planned if p.path("labels").exists()}
+    if not follow and (kept := [path for path, own in earlier.items() if stamp_of(path) == own]):
+        raise InputError(f"{kept[0]} holds followed cells. Add --follow, or choose another --out.")
+    if earlier:
+        log.info("Replacing the earlier traces in %s.", some(list(earlier), 3))
     flagged, total = [], sum(len(movie.places) for movie in tracing.movies)
     with tqdm(total=total, desc="Tracing", unit="frame", disable=not progress or total == 1) as bar:
         for file, plan in plans.items():
@@ -147,8 +143,9 @@ def trace(
         taken = collections.defaultdict(list)
         for file, frame in sorted(place for m in tracing.movies for place in m.outlined):
             taken[file].append(frame)
-        results = ((plans[file], tracing.stacks[file], taken[file]) for file in taken)
+        results = [(plans[file], tracing.stacks[file], taken[file]) for file in taken]
         written.append(outputs.write_coco(results, out))
+    written += outputs.join_tables(files, planned)
     _report(flagged, sum(map(len, tracing.clicks)), table)
     for movie in movies:
         movie.report()

@@ -1,7 +1,6 @@
 """What `trace --follow` writes and says of each movie: its tracks, and the challenge's layout."""
 
 import collections
-import csv
 import dataclasses
 import itertools
 import logging
@@ -16,9 +15,9 @@ from siamjax.exports.ctc import TRACKS, write_ctc
 from siamjax.io import layouts
 from siamjax.io.names import some
 from siamjax.io.stack import Stack
-from siamjax.io.write import remove_drafts, replacing
+from siamjax.io.write import path_cell, remove_drafts, write_csv
 from siamjax.streams import OnDemand
-from siamjax.tracing.movies import Movie, Place, Tracing
+from siamjax.tracing.movies import Movie, Place, Tracing, Track
 
 _COLUMNS = "label parent first_frame last_frame fate uncertain_frames missed_frames last_image"
 _FATES = {"lost": "Lost", "left": "Left the frame", "divided": "Divided"}
@@ -57,13 +56,13 @@ class MovieOutputs:
         """It reads the label images that were written."""
         (table, folder), places = self.paths, self.movie.places
         tracks = [track for _, track in sorted(self.movie.tracks.items())]
-        with replacing(table) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-            rows = csv.writer(file)
-            rows.writerow(_COLUMNS.split())
-            for t in tracks:
-                last = self.plans[places[t.last][0]].file.name
-                flags = _spans(t.uncertain), _spans(t.missed)
-                rows.writerow([t.label, t.parent, t.first, t.last, t.fate, *flags, last])
+
+        def row(t: Track) -> list[object]:
+            last = path_cell(self.plans[places[t.last_frame][0]].file.name)
+            flags = _spans(t.uncertain_frames), _spans(t.missed_frames)
+            return [t.label, t.parent, t.first_frame, t.last_frame, t.fate, *flags, last]
+
+        write_csv(table, _COLUMNS.split(), map(row, tracks))
         stacks = OnDemand(len(tracing.stacks), lambda n: self.plans[n].labels(tracing.stacks[n]))
 
         def labels(time: int) -> np.ndarray:
@@ -75,6 +74,7 @@ class MovieOutputs:
             {track.label: track.parent for track in tracks},
             first=layouts.frame_number(self.own.file) or 0,
             stamp=self.own.stamp(),
+            scale=tracing.stacks[places[0][0]].calibration,
         )
 
     def report(self) -> None:
@@ -82,9 +82,11 @@ class MovieOutputs:
         count = sum(track.fate == "followed" for track in tracks)
         log.info("%s: %d of %d cell(s) reach the last frame.", table, count, len(tracks))
         for fate, word in _FATES.items():
-            if ended := [f"{t.label} after frame {t.last}" for t in tracks if t.fate == fate]:
+            if ended := [f"{t.label} after frame {t.last_frame}" for t in tracks if t.fate == fate]:
                 log.warning("%s: %s.", word, some(ended))
-        if flagged := [track.label for track in tracks if track.uncertain or track.missed]:
+        if flagged := [
+            track.label for track in tracks if track.uncertain_frames or track.missed_frames
+        ]:
             log.warning("Uncertain or missed in some frames, so check them: %s.", some(flagged))
 
 

@@ -24,7 +24,7 @@ from siamjax.io.annotations import Annotations, read_annotations, record_of, wri
 from siamjax.io.names import some
 from siamjax.io.pairs import read_pairs
 from siamjax.io.read import Source
-from siamjax.io.stamps import stamp, stamp_of
+from siamjax.io.write import require_unused
 from siamjax.training.loop import fit
 from siamjax.training.optimizers import make_optimizer
 
@@ -84,12 +84,6 @@ def _read_pairs(
         return first_pairs(config, sources["images"], labels)
     reading = {name: config.data[name] for name in ("axes", "channel", "videos")}
     pairs = read_pairs(sources["images"], labels, **reading)
-    first = next(Path(label.name) for _, label in pairs if label)
-    if config.data.objects and stamp_of(first).startswith(stamp("trace")):
-        log.warning(
-            "These labels are traces, the uncertain ones too. To leave out what is flagged or was "
-            "not clicked, give --tracer and --clicks in place of --labels."
-        )
     more = f", and {len(pairs) - 1} more file(s)" if len(pairs) > 1 else ""
     log.info("%s%s", pairs[0][0].describe(), more)
     return pairs
@@ -121,6 +115,7 @@ def train(
     *,
     images: Source | None = None,
     labels: Source | Annotations | None = None,
+    init: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Model:
     """Train a model, or resume its run, and return its best checkpoint.
@@ -132,15 +127,17 @@ def train(
             labels' shape, with or without a last axis of channels.
         labels: The same, in place of `config.data.labels`. A Cell Tracking Challenge or DAVIS
             set brings its own. The --workdir of `annotate` also knows its images.
+        init: A run whose weights to start from, in place of `config.train.init`.
         progress: Show a progress bar.
     """
     memory.reuse()
     config, run = as_config(config), Run(workdir)
-    config.train.init = config.train.init and str(Path(config.train.init).resolve())
+    if init := init or config.train.init:
+        config.train.init = str(Path(init).resolve())
     annotations = _annotations(config, labels)
     record = run.record() if run.exists() else {}  # Refuses a run.json of another program's.
-    if not record and run.path.exists() and (run.path.is_file() or any(run.path.glob("[!.]*"))):
-        raise InputError(f"{workdir} is in use but is not a run. Give a new or empty --workdir.")
+    if not record:
+        require_unused(Path(workdir), "a run")
     done = max(run.saved(), default=0)
     if done:
         _require_same_settings(run, record or run.record(), config)
@@ -157,7 +154,7 @@ def train(
     if done:
         require_same_data(run, record, data)
     if done >= config.train.steps and load(workdir, checkpoint="latest").step >= config.train.steps:
-        log.info("%s has done %d steps. Raise --config.train.steps for more.", workdir, done)
+        log.info("%s has already done its %d steps.", workdir, done)
         return load(workdir)
     if isinstance(labels, Annotations):
         config.data.labels = str(run.path / "traces")

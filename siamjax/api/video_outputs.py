@@ -8,13 +8,12 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
 from siamjax.api.outputs import Outputs
 from siamjax.io.names import some
 from siamjax.io.rasters import WHOLE, raster
 from siamjax.io.videos import Video
-from siamjax.io.write import replacing
+from siamjax.io.write import write_png
 
 log = logging.getLogger(__name__)
 
@@ -23,9 +22,7 @@ def _write_mask(path: Path, mask: np.ndarray, value: int, stamp: str) -> None:
     """A palette picture, whose index is the value and shows as white."""
     picture = Image.fromarray(mask * np.uint8(min(value, 255)))
     picture.putpalette([0] * 3 + [255] * 3 * 255)
-    (notes := PngInfo()).add_text("Software", stamp)
-    with replacing(path) as draft:
-        picture.save(draft, pnginfo=notes)
+    write_png(path, picture, stamp)
 
 
 def write_video(

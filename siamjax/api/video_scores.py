@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from siamjax.errors import InputError
+from siamjax.io.positions import long_axes
 from siamjax.io.stack import Stack
 from siamjax.io.videos import require_all_frames
 from siamjax.labels import is_probability, marked_objects
@@ -20,6 +21,8 @@ def _videos(pairs: Sequence[tuple[Stack, Stack]]) -> dict[str, list[tuple[Stack,
     """A stack is a video, and so are the single frames of one folder."""
     videos: dict[Path, list[tuple[Stack, Stack]]] = {}
     for pair in pairs:
+        if len(long_axes(pair[1])) > 1:
+            raise InputError(f"{pair[1].describe()}. Save each video as a stack of its own.")
         path = Path(pair[1].name).absolute()
         videos.setdefault(path if len(pair[1]) > 1 else path.parent, []).append(pair)
     root = os.path.commonpath([path.parent for path in videos])

@@ -1,14 +1,14 @@
 """Outline, click and follow cells in a browser, and train an automatic model from them."""
 
 import argparse
+import contextlib
 import os
 import sys
+from pathlib import Path
 
 from siamjax.cli.cache import keep_compiled_programs
 from siamjax.cli.options import add_reading_options, path
-from siamjax.errors import InputError
-
-_EXTRA = ("starlette", "uvicorn")
+from siamjax.errors import require_packages
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,14 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    import importlib.util
+    import tempfile
     import threading
     import webbrowser
 
-    if not all(map(importlib.util.find_spec, _EXTRA)):
-        raise InputError(
-            "`annotate` needs a web server. In the clone, run: pip install '.[annotate]'"
-        )
+    require_packages("`annotate`", "starlette", "uvicorn")
     # The server shares a GPU with the processes that train, so neither may reserve most of it.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from siamjax.annotate.server import listen, serve
@@ -46,10 +43,19 @@ def run(args: argparse.Namespace) -> None:
     def announce(address: str) -> None:
         print(f"Open {address}\nEvery edit is saved in {args.workdir}. Ctrl+C stops.", flush=True)
         if sys.stdout.isatty() and not args.no_browser:
-            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+            # Other users could read the address in a browser's command line, but not in this file.
+            handle, name = tempfile.mkstemp(".html", ".open-", session.workdir)
+            stack.callback(os.unlink, name)
+            with os.fdopen(handle, "w", encoding="ascii") as page:
+                page.write(f'<!doctype html><meta http-equiv="refresh" content="0;url={address}">')
+            threading.Thread(
+                target=webbrowser.open, args=[Path(name).as_uri()], daemon=True
+            ).start()
 
     keep_compiled_programs()
     names = ("tracer", "tracer_config", "cells_config", "axes", "channel", "sequence")
     options = {name: getattr(args, name) for name in names}
-    with listen(args.port) as listener, Session(args.input, args.workdir, **options) as session:
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(listen(args.port))
+        session = stack.enter_context(Session(args.input, args.workdir, **options))
         serve(session, listener, announce)

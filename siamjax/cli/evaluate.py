@@ -4,12 +4,8 @@ import argparse
 import json
 from typing import Any
 
-from siamjax.cli.options import numbers, path
+from siamjax.cli.options import decimals, numbers, path
 from siamjax.tables import aligned
-
-
-def number_list(text: str) -> list[float]:
-    return [float(part) for part in text.strip("()[] ").split(",") if part.strip()]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--iou", type=float, help="the least IoU of a pair of objects; by default 0.5"
     )
     parser.add_argument(
-        "--spacing", type=number_list, help="a pixel's size for distances: Y,X or Z,Y,X"
+        "--spacing",
+        type=decimals,
+        help="a pixel's size for distances, as Y,X or Z,Y,X; by default they are in pixel widths",
     )
     parser.add_argument(
         "--volume", action="store_true", help="take objects and distances in 3-D, not per frame"

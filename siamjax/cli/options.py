@@ -23,6 +23,10 @@ def numbers(text: str) -> list[int]:
     return [int(word) for word in words(text.strip("()[] "))]
 
 
+def decimals(text: str) -> list[float]:
+    return [float(word) for word in words(text.strip("()[] "))]
+
+
 def words(text: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, text.split(","))))
 
@@ -37,7 +41,20 @@ def add_training_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--partial", action="store_true", default=None, help="only some objects are labelled"
     )
+    parser.add_argument("--ignore-label", type=int, help="the value of pixels that have no label")
     add_reading_options(parser)
+
+
+def add_weight_options(parser: argparse.ArgumentParser) -> None:
+    """Which weights of a segmenter's run to take, and how to run them."""
+    parser.add_argument(
+        "--checkpoint", choices=("best", "latest"), default="best", help="by default the best"
+    )
+    parser.add_argument(
+        "--tta",
+        action=argparse.BooleanOptionalAction,
+        help="average over 8 flips and turns, which is slower; by default as the run's config says",
+    )
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:

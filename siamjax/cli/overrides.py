@@ -8,6 +8,12 @@ from ml_collections import ConfigDict, config_flags
 from siamjax.config import SETTINGS, checked, unknown_key, wrong_value
 from siamjax.errors import InputError
 
+# The settings that have a flag of their own, such as --ignore-label
+_FLAGS = (
+    *("data.images", "data.labels", "data.videos", "data.axes", "data.channel", "data.sequence"),
+    *("data.partial", "data.ignore_label", "train.init", "video.label"),
+)
+
 
 def apply_overrides(config: ConfigDict, words: list[str]) -> ConfigDict:
     """The checked config after the flags among `words`, which may hold nothing else."""
@@ -38,8 +44,8 @@ def apply_overrides(config: ConfigDict, words: list[str]) -> ConfigDict:
 
 
 def with_flags(config: ConfigDict, args: argparse.Namespace) -> ConfigDict:
-    """The config after a command's flags about its data, and its `--config.KEY=VALUE` flags."""
-    for name in ("images", "labels", "videos", "axes", "channel", "sequence", "partial"):
-        if getattr(args, name, None) is not None:
-            config.data[name] = getattr(args, name)
+    """The config after a command's own flags and its `--config.KEY=VALUE` flags."""
+    for key in _FLAGS:
+        if (value := getattr(args, key.partition(".")[2], None)) is not None:
+            config.update_from_flattened_dict({key: value})
     return apply_overrides(config, args.overrides)

@@ -3,19 +3,14 @@
 import argparse
 
 from siamjax.cli.cache import keep_compiled_programs
-from siamjax.cli.options import add_output_options, add_reading_options, path
+from siamjax.cli.options import add_output_options, add_reading_options, add_weight_options, path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=path, help="the run folder")
     parser.add_argument("input", type=path, help="an image, a stack, or a folder of images")
     add_output_options(parser)
-    parser.add_argument(
-        "--tta",
-        action=argparse.BooleanOptionalAction,
-        help="average over 8 flips and turns, which is slower; by default as the run's config says",
-    )
-    parser.add_argument("--checkpoint", choices=("best", "latest"), default="best")
+    add_weight_options(parser)
     add_reading_options(parser)
 
 

@@ -9,17 +9,18 @@ from siamjax.cli.options import add_reading_options, numbers, path, words
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", type=path, help="a stack, a folder of frames, or a DAVIS set")
     parser.add_argument("--labels", type=path, help="the first mask, or a folder of such")
+    parser.add_argument("--label", type=int, help="the object to take, if that mask has several")
     parser.add_argument("--out", type=path, required=True, help="the folder for the masks")
     parser.add_argument("--init", type=path, help="a run to fine-tune, such as one of davis_unet")
     parser.add_argument("--config", type=path, help="by default that run's, or else video")
     parser.add_argument(
         "--steps", type=numbers, default=(), help="on the first mask; several as in 10,25,50,100"
     )
-    parser.add_argument(
-        "--videos", type=words, default=(), help="only these; of a DAVIS set, by default val"
-    )
+    parser.add_argument("--videos", type=words, help="only these; of a DAVIS set, by default val")
     add_reading_options(parser, sequence=False)
-    parser.epilog = "Change any setting with --config.KEY=VALUE, as in --config.video.label=2."
+    parser.epilog = (
+        "Change any setting with --config.KEY=VALUE, as in --config.video.threshold=0.5."
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -34,6 +35,6 @@ def run(args: argparse.Namespace) -> None:
         else load_config(args.config or "video")
     )
     keep_compiled_programs()
-    options = {name: getattr(args, name) for name in ("labels", "init", "steps", "videos")}
+    options = {"labels": args.labels, "steps": args.steps, "videos": args.videos or ()}
     written = propagate(args.input, args.out, config=with_flags(base, args), **options)
     print(f"{len(written)} file(s) of masks are in {args.out}.")

@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--init", type=path, help="fine-tune: start from this run's weights")
     add_training_data(parser)
+    parser.add_argument("--label", type=int, help="for video: the object to take, of several")
     group = parser.add_argument_group("self-training, on traces in place of --labels")
     group.add_argument("--tracer", type=path, help="the run folder of a tracer")
     group.add_argument("--clicks", type=path, help="a table of clicks on the images")
@@ -53,7 +54,6 @@ def run(args: argparse.Namespace) -> None:
         config = config_of(args.init)
     else:
         raise InputError("A new run needs --config, such as --config=cells.")
-    config.train.init = args.init or config.train.init
     config = with_flags(config, args)
 
     from siamjax.api.self_training import self_train

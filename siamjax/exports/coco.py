@@ -17,10 +17,9 @@ from siamjax.exports.runs import bands
 from siamjax.io.polygons import Part
 from siamjax.io.stack import Stack
 from siamjax.io.stamps import MARK
-from siamjax.io.write import replacing
+from siamjax.io.write import write_png, writing_text
 
 _HEAD = {
-    "info": {"description": MARK},
     "licenses": [],
     "categories": [{"id": 1, "name": "object", "supercategory": "object"}],
 }
@@ -86,19 +85,25 @@ def _shape(parts: list[Part]) -> dict[str, Any]:
     }
 
 
-def write_coco(folder: Path, items: Iterable[tuple[str, Stack, Stack, Sequence[int]]]) -> Path:
+def write_coco(
+    folder: Path, items: Iterable[tuple[str, Stack, Stack, Sequence[int]]], stamp: str = MARK
+) -> Path:
     """Write a PNG per frame to `folder/images`, and `folder/annotations.json`, which is returned.
 
     Args:
         folder: Where the data set goes.
         items: For each image its relative name without suffix, itself, its labels, and the
             indices of the frames to export.
+        stamp: Stored as its description.
     """
     path, numbers = folder / "annotations.json", itertools.count(1)
     records: list[dict[str, Any]] = []
     taken: set[str] = set()
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        file.write(json.dumps(_HEAD).removesuffix("}") + ', "annotations": [')
+    with writing_text(path) as file:
+        file.write(
+            json.dumps({"info": {"description": stamp}} | _HEAD).removesuffix("}")
+            + ', "annotations": ['
+        )
         separator = "\n"
         for name, image, labels, indices in items:
             height, width, channels = image.frame_shape
@@ -106,8 +111,7 @@ def write_coco(folder: Path, items: Iterable[tuple[str, Stack, Stack, Sequence[i
                 log.warning("%s has %d channels; its PNGs hold the first 3.", image.name, channels)
             for index in map(int, indices):
                 file_name = _free_name(f"{name}_{index:04d}" if len(image) > 1 else name, taken)
-                with replacing(folder / "images" / file_name) as picture:
-                    _picture(image.frame(index)).save(picture, "PNG", compress_level=1)
+                write_png(folder / "images" / file_name, _picture(image.frame(index)), MARK)
                 record = {"file_name": file_name, "height": height, "width": width}
                 records.append({"id": len(records) + 1, **record, "source": name, "frame": index})
                 for label, parts in contours(labels.frame(index)):

@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import tifffile
 
+from siamjax.io.calibration import Calibration
+from siamjax.io.rasters import WHOLE, raster
+from siamjax.io.stack import as_stack
 from siamjax.io.stamps import MARK
 from siamjax.io.write import replacing
 
@@ -20,6 +22,7 @@ def write_ctc(
     *,
     first: int = 0,
     stamp: str = MARK,
+    scale: Calibration | None = None,
 ) -> Path:
     """Replace `folder` with `maskTTT.tif` for each frame, and `res_track.txt`.
 
@@ -32,6 +35,7 @@ def write_ctc(
         parents: The mother of each id that arose by division.
         first: The number of the first frame.
         stamp: Stored in each mask as the name of the software that wrote it.
+        scale: That of the images.
     """
     highest = max((int(ids.max()) for ids in frames), default=0)
     unused, digits = itertools.count(highest + 1), max(len(str(first + len(frames) - 1)), 3)
@@ -49,11 +53,13 @@ def write_ctc(
                     latest[id] = next(unused)
                     tracks[latest[id]] = [time, time, before]
                 tracks[latest[id]][1] = time
-            numbers = np.array([0, *map(latest.get, present.tolist())])
-            kind = np.promote_types(np.uint16, np.min_scalar_type(numbers.max()))
-            mask = numbers.astype(kind)[np.searchsorted(present, ids, side="right")]
-            name = f"mask{time:0{digits}d}.tif"
-            tifffile.imwrite(draft / name, mask, compression="zlib", software=stamp)
+            numbers = np.array([0, *map(latest.get, present.tolist())], np.uint32)
+            mask = numbers[np.searchsorted(present, ids, side="right")]
+            path = draft / f"mask{time:0{digits}d}.tif"
+            with raster(
+                path, as_stack(mask, "YX", scale, name=path.name), None, stamp=stamp
+            ) as put:
+                put(0, WHOLE, mask[..., None])
         lines = [
             f"{id} {begin} {end} {parent if parent and tracks[parent][1] < begin else 0}\n"
             for id, (begin, end, parent) in sorted(tracks.items())

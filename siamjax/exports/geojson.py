@@ -9,7 +9,7 @@ from siamjax.io.polygons import Part
 from siamjax.io.positions import long_axes, object_name
 from siamjax.io.stack import Stack
 from siamjax.io.stamps import MARK
-from siamjax.io.write import replacing
+from siamjax.io.write import writing_text
 
 
 def _plane(labels: Stack, index: int) -> dict[str, int]:
@@ -28,7 +28,7 @@ def _geometry(parts: list[Part]) -> dict[str, Any]:
 
 def write_geojson(path: Path, labels: Stack) -> None:
     """Write a FeatureCollection with one detection per object."""
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with writing_text(path) as file:
         file.write(f'{{"type":"FeatureCollection","generator":"{MARK}","features":[')
         separator = "\n"
         for index, frame in enumerate(labels):

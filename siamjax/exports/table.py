@@ -1,12 +1,14 @@
 """A CSV table with one row of measurements per object."""
 
+import csv
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from siamjax.exports.measure import Columns, axis_lengths, perimeter, totals
 from siamjax.io.stack import Stack
-from siamjax.io.write import replacing
+from siamjax.io.write import path_cell, write_csv, writing_text
 
 _ROWS = 4096  # Turned into text at once
 
@@ -60,7 +62,7 @@ def _columns(image: Stack, labels: Stack, index: int) -> Columns:
 
 def write_table(path: Path, image: Stack, labels: Stack) -> None:
     """Measure each object of `labels` on the raw values and the calibration of `image`."""
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with writing_text(path) as file:
         for index in range(len(labels)):
             columns = _columns(image, labels, index)
             if not index:
@@ -69,3 +71,26 @@ def write_table(path: Path, image: Stack, labels: Stack) -> None:
             for start in range(0, len(columns["label"]), _ROWS):
                 cells = (column[start : start + _ROWS].tolist() for column in columns.values())
                 file.writelines(line % row + "\n" for row in zip(*cells, strict=True))
+
+
+def _lines(path: Path) -> Iterator[list[str]]:
+    with path.open(encoding="utf-8", newline="") as file:
+        yield from csv.reader(file)
+
+
+def join_tables(path: Path, parts: Sequence[tuple[str, int, Path]]) -> None:
+    """One table from each image's name, index and table. Columns that it lacks stay empty."""
+    headers = sorted((next(_lines(table)) for *_, table in parts), key=len, reverse=True)
+    columns = list(dict.fromkeys(name for header in headers for name in header))
+
+    def rows() -> Iterator[list[object]]:
+        for name, index, table in parts:
+            header = next(lines := _lines(table))
+            for line in lines:
+                yield [
+                    path_cell(name),
+                    index,
+                    *map(dict(zip(header, line, strict=True)).get, columns),
+                ]
+
+    write_csv(path, ["image", "image_index", *columns], rows())

@@ -86,14 +86,18 @@ def _listed(root: Path, name: str) -> set[str]:
 
 
 def of_videos(files: Sequence[Path], source: Path, videos: Sequence[str]) -> list[Path]:
-    """The files of these videos. `train` and `val` are a DAVIS root's lists, or without one all."""
-    wanted = set(videos)
-    found = {name for file in files for name in (file.absolute().parent.name, file.stem)}
-    for name in wanted.intersection(("train", "val")) - found:
-        listed = _listed(source, name)
-        if not listed and base(source) != source:
-            log.warning("%s has no list of its %s videos, so all are used.", source, name)
-        wanted = wanted - {name} | (listed or found)
+    """The files of these videos. `train` and `val` are a DAVIS root's lists.
+
+    Without its list, either means the videos that the other leaves or, if there are none, all.
+    """
+    wanted, folders = set(videos), {file.absolute().parent.name for file in files}
+    found = folders | {file.stem for file in files}
+    for name, other in (("train", "val"), ("val", "train")):
+        if name in wanted - found:
+            listed = _listed(source, name) or folders - _listed(source, other)
+            if not listed:
+                log.warning("%s has only its %s videos, so those are used.", source, other)
+            wanted = wanted - {name} | (listed or folders)
     if missing := sorted(wanted - found):
         raise InputError(f"{source} has no frames of the video(s) {names.some(missing)}.")
     return [f for f in files if not wanted or wanted & {f.absolute().parent.name, f.stem}]

@@ -11,7 +11,7 @@ from siamjax.errors import InputError
 from siamjax.io.annotations import Annotations, Frame
 from siamjax.io.layouts import is_folder
 from siamjax.io.names import some
-from siamjax.io.read import Source, list_images, read_stack
+from siamjax.io.read import Source, list_frames, read_stack
 from siamjax.io.stack import Stack, array_axes, as_stack
 
 ARRAY = "the array"  # The name of an image that is no file
@@ -80,7 +80,7 @@ def marked_pairs(
         return [(image, marked_labels(image, only, where))]
     images = Path(images)
     pairs: list[tuple[Stack, Stack | None]] = []
-    for file in list_images(images):
+    for file in list_frames(images):
         image, name = read_stack(file, axes=axes, channel=channel), name_below(file, images)
         if (place := file.parent.resolve() / file.name).is_relative_to(source):
             name = name_below(place, source)

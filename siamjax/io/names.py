@@ -1,5 +1,6 @@
 """What file names say: which files belong together, and which follow one another."""
 
+import itertools
 import logging
 import re
 import unicodedata
@@ -22,6 +23,13 @@ _INNER_TYPE = re.compile(r"\.(?:ome|tiff?|png|jpe?g)(?=$|[-_ .])")
 log = logging.getLogger(__name__)
 
 
+def _split(stem: str) -> tuple[str, str]:
+    """A name without its letter case, and the suffix that tells its role."""
+    match = _SUFFIX.fullmatch(_INNER_TYPE.sub("", unicodedata.normalize("NFC", stem.casefold())))
+    assert match
+    return match[1], match[2] or ""
+
+
 def by_name(
     files: Sequence[Path], role: Sequence[str], root: Path | None = None
 ) -> dict[str, Path]:
@@ -31,17 +39,25 @@ def by_name(
     """
     candidates: dict[str, list[tuple[int, Path]]] = {}
     for file in files:
-        name = (file.relative_to(root).with_suffix("").as_posix() if root else file.stem).casefold()
-        match = _SUFFIX.fullmatch(_INNER_TYPE.sub("", unicodedata.normalize("NFC", name)))
-        assert match
-        if (suffix := match[2] or "") in role:
-            candidates.setdefault(match[1], []).append((role.index(suffix), file))
+        name, suffix = _split(
+            file.relative_to(root).with_suffix("").as_posix() if root else file.stem
+        )
+        if suffix in role:
+            candidates.setdefault(name, []).append((role.index(suffix), file))
     best = {}
     for name, found in candidates.items():
         (rank, best[name]), *others = sorted(found)
         if others and others[0][0] == rank:
             raise InputError(f"{best[name]} and {others[0][1]} have the same name. Move one away.")
     return best
+
+
+def companions(files: Sequence[Path]) -> list[Path]:
+    """The masks and results, such as `a_mask.png` and `a_prob.tif`, of other files among these."""
+    parts = {file: _split(file.with_suffix("").as_posix()) for file in files}
+    images = {name for name, suffix in parts.values() if not suffix}
+    crops = ("", "roi", "rois")  # a_roi.tif may be a part of the picture.
+    return [f for f, (name, suffix) in parts.items() if suffix not in crops and name in images]
 
 
 def some(items: Sequence[object], most: int = 20) -> str:
@@ -51,14 +67,23 @@ def some(items: Sequence[object], most: int = 20) -> str:
 
 
 def follows(before: str, after: str) -> bool:
-    """Whether two files of one folder differ only in one number, which rises by one. Logs a gap."""
+    """Whether two files of one folder differ only in one number, which rises by one."""
     if Path(before).parent != Path(after).parent:
         return False
     first, second = (re.split(r"(\d+)", Path(name).stem) for name in (before, after))
     changes = [(a, b) for a, b in zip(first, second, strict=False) if a != b]
-    if len(first) == len(second) and len(changes) == 1:
-        a, b = changes[0]
-        if a.isdecimal() and b.isdecimal() and int(b) == int(a) + 1:
-            return True
-    log.warning("%s does not directly follow %s, so it starts a new sequence.", after, before)
-    return False
+    if len(first) != len(second) or len(changes) != 1:
+        return False
+    a, b = changes[0]
+    return a.isdecimal() and b.isdecimal() and int(b) == int(a) + 1
+
+
+def report_gaps(files: Sequence[str]) -> None:
+    """Of files that are meant to be consecutive within each folder, name those that are not."""
+    gaps = [
+        after
+        for before, after in itertools.pairwise(files)
+        if Path(before).parent == Path(after).parent and not follows(before, after)
+    ]
+    if gaps:
+        log.warning("A new sequence starts after each gap in the numbering: %s.", some(gaps, 5))

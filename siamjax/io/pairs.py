@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -123,7 +124,10 @@ def _open(source: _Item, what: str, *, indices: bool) -> tuple[Opened, str]:
     """The array with its stored axes, and its name for messages."""
     if isinstance(source, Path):
         return open_image(source, indices=indices), str(source)
-    return Opened(source, array_axes(source.ndim, channels=False)), f"the array of {what}"
+    colours = indices and source.shape[2:][-1:] in ((1,), (3,)) and min(source.shape[-3:-1]) > 4
+    return Opened(
+        source, array_axes(source.ndim, channels=colours).replace("C", "S")
+    ), f"the array of {what}"
 
 
 def holds_outlines(labels: Path, image: _Item, scoring: bool) -> bool:
@@ -170,6 +174,19 @@ def brings_labels(path: Path) -> bool:
     return bool(layouts.gold_folders(path)) or (masks != path and masks.is_dir())
 
 
+def _of_videos(
+    pairs: list[Any], files: list[Path], images: Source, videos: Sequence[str]
+) -> list[Any]:
+    """The pairs whose images, which are these `files`, belong to the chosen videos."""
+    if not videos or isinstance(images, np.ndarray):
+        return pairs
+    wanted = set(layouts.of_videos(files, Path(images), videos))
+    pairs = [pair for pair, file in zip(pairs, files, strict=True) if file in wanted]
+    if all(label is None for _, label in pairs):
+        raise InputError(f"The videos {names.some(videos)} have no labels.")
+    return pairs
+
+
 def read_pairs(
     images: Source,
     labels: Source | Annotations | None = None,
@@ -190,7 +207,8 @@ def read_pairs(
     if not scoring and isinstance(labels, str | os.PathLike) and record_of(Path(labels)):
         labels = read_annotations(Path(labels))
     if isinstance(labels, Annotations):
-        return marked_pairs(images, labels, axes=axes, channel=channel)
+        pairs = marked_pairs(images, labels, axes=axes, channel=channel)
+        return _of_videos(pairs, [Path(image.name) for image, _ in pairs], images, videos)
     if labels is None:
         if not (isinstance(images, str | os.PathLike) and brings_labels(Path(images))):
             raise InputError("Training needs labels. Give --labels=PATH.")
@@ -201,9 +219,5 @@ def read_pairs(
     )
     role = (names.OBJECTS if objects else names.PREDICTIONS) if scoring else names.IMAGES
     matches = match(first, second, role)
-    if videos and isinstance(first, Path):
-        wanted = set(layouts.of_videos([Path(str(file)) for file, _ in matches], first, videos))
-        matches = [pair for pair in matches if pair[0] in wanted]
-        if all(label is None for _, label in matches):
-            raise InputError(f"The videos {names.some(videos)} have no labels.")
+    matches = _of_videos(matches, [Path(str(file)) for file, _ in matches], first, videos)
     return [_read_pair(*pair, axes, channel, scoring=scoring) for pair in matches]

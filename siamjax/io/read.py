@@ -9,7 +9,7 @@ import numpy as np
 from siamjax.errors import InputError
 from siamjax.io import layouts
 from siamjax.io.lazy import Opened, decoding
-from siamjax.io.names import some
+from siamjax.io.names import companions, some
 from siamjax.io.ome_zarr import open_zarr
 from siamjax.io.picture import open_picture
 from siamjax.io.stack import Stack, as_stack
@@ -40,6 +40,14 @@ def list_images(path: str | os.PathLike[str]) -> list[Path]:
     if skipped := layouts.skipped(path, files):
         log.info("Not read, as %s has other images: %s.", path, some(skipped, 3))
     return files
+
+
+def list_frames(path: str | os.PathLike[str]) -> list[Path]:
+    """`list_images`, without the masks and results that lie beside their images."""
+    files = list_images(path)
+    if left := dict.fromkeys(companions(files)):
+        log.info("Left out, as masks or results of other images: %s.", some(list(left), 3))
+    return [file for file in files if file not in left]
 
 
 def open_image(path: Path, *, indices: bool = False) -> Opened:

@@ -11,16 +11,17 @@ from siamjax.io import ome_zarr
 MARK = "siamjax"
 EXPORT = f"{MARK} export"  # The stamp of tables, outlines and pictures
 _WITHIN = 80  # Bytes from a file's start or, for a zip's comment, its end
-_COLUMNS = (
-    b",label,x,y,area_px,perimeter_px,",
-    b"row,frame,x,y,label,status,confidence,area",
-    b"label,parent,first_frame,last_frame,fate,",
-)
+_SEALS = ".siamjax"  # A table has no room for a stamp, so this folder beside it has its digest.
 
 
 def stamp(command: str, *keys: str) -> str:
     """That of an image which a command wrote. `keys` tell of which input and with which model."""
     return " ".join((MARK, command, *keys))
+
+
+def digest(*facts: object) -> str:
+    """A key for a stamp, which changes with any of these facts."""
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
 
 def state(path: Path) -> list[tuple[str, int, int]]:
@@ -33,6 +34,12 @@ def chunk_sizes(path: Path) -> str:
     """A digest that changes when a Zarr image is painted on, which leaves its attributes alone."""
     sizes = sorted(file.stat().st_size for file in path.glob("0/**/[0-9]*") if file.is_file())
     return hashlib.sha256(repr(sizes).encode()).hexdigest()[:16]
+
+
+def seal_of(table: Path) -> Path:
+    """The empty file which tells that siamjax wrote a table of just this content."""
+    with table.open("rb") as file:
+        return table.parent / _SEALS / hashlib.file_digest(file, "sha256").hexdigest()[:24]
 
 
 def stamp_of(path: Path) -> str:
@@ -48,10 +55,12 @@ def stamp_of(path: Path) -> str:
             with Image.open(path) as picture:
                 if (software := picture.info.get("Software", "")).startswith(f"{MARK} "):
                     return str(software)
+        if path.suffix == ".csv":
+            return EXPORT * seal_of(path).exists()
         with path.open("rb") as file:
-            if path.suffix == ".csv":
-                header = file.readline(4096)
-                return EXPORT * any(columns in header for columns in _COLUMNS)
+            if path.suffix == ".json":
+                head = file.read(_WITHIN).decode().split('"')[5]  # COCO's description
+                return head * head.startswith(MARK)
             file.seek(max(path.stat().st_size - _WITHIN, 0) if path.suffix == ".zip" else 0)
             return EXPORT * (MARK.encode() in file.read(_WITHIN))
     except Exception:  # A damaged file fails in many ways.

@@ -94,7 +94,7 @@ def _layout(tiff: tifffile.TiffFile) -> tuple[np.ndarray, tuple[int, ...], str, 
     return places.reshape(shape[:split]), shape[split:], axes, page
 
 
-def _own_part(places: np.ndarray, name: Path) -> np.ndarray:
+def _own_part(places: np.ndarray, name: Path, *, indices: bool) -> np.ndarray:
     """Without the positions, times or channels that lie in other files, or were never taken."""
     present = np.not_equal(places, np.array(None))
     if present.all():
@@ -103,6 +103,8 @@ def _own_part(places: np.ndarray, name: Path) -> np.ndarray:
         raise ValueError("it holds none of the planes that it describes")
     places = places[np.ix_(*map(np.unique, present.nonzero()))]
     if missing := places.size - present.sum():
+        if indices:  # Blank labels would be learnt, or scored, as background.
+            raise ValueError(f"it lacks {missing} of its planes")
         log.warning("%s lacks %d of its planes, which are read as blank.", name, missing)
     return places
 
@@ -116,7 +118,7 @@ def open_tiff(path: Path, *, indices: bool) -> Opened:
                 (places, block, axes, page), calibration = _layout(tiff), _calibration(tiff)
         finally:
             tifffile.logger().removeFilter(_refuse_damage)
-    places, lock = _own_part(places, path), threading.Lock()
+    places, lock = _own_part(places, path, indices=indices), threading.Lock()
 
     def read(number: int) -> np.ndarray:
         place, handle = places.flat[number], tiff.filehandle

@@ -21,7 +21,7 @@ def the_object(labels: np.ndarray, name: str, label: int | None) -> tuple[np.nda
     if label is None and values[1:]:
         raise InputError(
             f"The first mask, {name}, has the objects {some(values)}. Choose one with "
-            "--config.video.label=ID. To follow many cells at once, use `trace --follow`."
+            "--label=ID. To follow many cells at once, use `trace --follow`."
         )
     value = values[0] if label is None else label
     return labels == value, value if value > 0 else 255

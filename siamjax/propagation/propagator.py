@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from siamjax import memory, runtime
+from siamjax.errors import InputError
 from siamjax.io.channels import model_stack
 from siamjax.io.videos import Video, array_video
 from siamjax.models import UNet
@@ -103,13 +104,15 @@ class Propagator:
         """Each frame's probabilities, after each of these rising numbers of steps on the first."""
         video = self._fitted(video)
         first, second = itertools.islice(video, 2)
+        if (first == first[0, 0]).all():
+            raise InputError(f"The first frame of {video.path} is blank. Start at a later one.")
         levels = level(first, self.percentiles)
         view, kept, data = remember_first(levels, second, mask, self.size)
         state = self.learner.start(data, self.variables)
         for done, wanted in itertools.pairwise([0, *steps]):
             with memory.holding_all():
                 state = self.learner.advance(state, data, wanted - done)
-            frames = (levels._replace(pixels=pixels) for pixels in video)
+            frames = (_like(levels, level(pixels, self.percentiles)) for pixels in video)
             yield self._follow(frames, mask, view, copy.deepcopy(kept), copied(state))
 
     @functools.cached_property
@@ -155,3 +158,10 @@ class Propagator:
                 ground = (seen < 1 - _SURE) & ~ndimage.maximum_filter(seen > 0.5, 2 * _MARGIN + 1)
                 data = kept.add(picture, seen, (object_ | ground) & inside)
                 state = self.learner.advance(state, data, self.steps_per_frame)
+
+
+def _like(first: Levelled, own: Levelled) -> Levelled:
+    """A frame with the first one's levels, for steady colours, unless its own are far off."""
+    span, shift = (first.high - first.low).mean(), abs(own.low - first.low).mean()
+    near = shift < span / 2 < (own.high - own.low).mean() < 2 * span
+    return first._replace(pixels=own.pixels) if near else own

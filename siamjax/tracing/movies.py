@@ -26,20 +26,20 @@ class Track:
     Attributes:
         label: Its id.
         parent: Its mother's, or 0.
-        first: The first frame in which it was outlined.
-        last: The last such frame.
+        first_frame: The first frame in which it was outlined.
+        last_frame: The last such frame.
         fate: `followed` to the movie's end, or else `lost`, `left` or `divided`.
-        uncertain: The frames in which its outline should be looked at.
-        missed: Those between `first` and `last` in which it was not found.
+        uncertain_frames: The frames in which its outline should be looked at.
+        missed_frames: Those between the first and the last in which it was not found.
     """
 
     label: int
     parent: int
-    first: int
-    last: int
+    first_frame: int
+    last_frame: int
     fate: str = "followed"
-    uncertain: list[int] = dataclasses.field(default_factory=list)
-    missed: list[int] = dataclasses.field(default_factory=list)
+    uncertain_frames: list[int] = dataclasses.field(default_factory=list)
+    missed_frames: list[int] = dataclasses.field(default_factory=list)
 
 
 class Outlined(NamedTuple):
@@ -85,9 +85,9 @@ class Movie:
         for id, trace in traces.items():
             if trace.label:
                 track = self.tracks.setdefault(id, Track(id, parents.get(id, 0), time, time))
-                track.missed += range(track.last + 1, time)
-                track.uncertain += [time] * (trace.status != "ok")
-                track.last, track.fate = time, "followed"
+                track.missed_frames += range(track.last_frame + 1, time)
+                track.uncertain_frames += [time] * (trace.status != "ok")
+                track.last_frame, track.fate = time, "followed"
             elif id in self.tracks:  # The movie may end before a missed cell is given up.
                 self.tracks[id].fate = trace.status if trace.status in ENDINGS else "lost"
 
@@ -112,6 +112,7 @@ class Tracing:
         movies: Sequence[list[Place]] | None = None,
     ) -> None:
         self.tracer, self.stacks, self.clicks = tracer, stacks, clicks
+        self.follows = bool(movies)
         self._rows: dict[Place, list[int]] = {}
         for file, own in enumerate(clicks):
             for row, click in enumerate(own):

@@ -9,7 +9,15 @@ import optax
 
 from siamjax import runtime
 from siamjax.errors import DivergedError
-from siamjax.training.step import Task, TrainState, copied, init_state, train_step, with_weights
+from siamjax.training.step import (
+    Task,
+    TrainState,
+    copied,
+    init_state,
+    jitted_step,
+    step_keys,
+    with_weights,
+)
 
 
 class Learner:
@@ -25,11 +33,10 @@ class Learner:
         average: float,
     ) -> None:
         self._init = functools.partial(init_state, task, optimizer)
-        self._init_key, self._key = jax.random.split(jax.random.key(seed))
+        self._init_key, self._key = step_keys(seed)
         self._fresh: dict[str, TrainState] = {}
-        options = {"optimizer": optimizer, "batch_size": batch_size, "average": average}
-        self._step = runtime.jit(
-            functools.partial(train_step, task=task, **options), donate_argnums=0
+        self._step = jitted_step(
+            task=task, optimizer=optimizer, batch_size=batch_size, average=average
         )
 
     def start(self, data: Any, variables: dict[str, Any] | None = None) -> TrainState:

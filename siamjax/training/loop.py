@@ -14,7 +14,7 @@ from siamjax import cluster, memory, runtime
 from siamjax.checkpoints import Row, Run
 from siamjax.errors import DivergedError, InputError
 from siamjax.training.history import History
-from siamjax.training.step import Task, TrainState, init_state, train_step, with_weights
+from siamjax.training.step import Task, TrainState, init_state, jitted_step, step_keys, with_weights
 from siamjax.training.stopping import deferred_signals
 
 log = logging.getLogger(__name__)
@@ -115,7 +115,7 @@ def fit(
     data, replicas = feed(max(run.saved(), default=0)), _replicas(batch_size)
     if accumulate > 1:
         optimizer = optax.MultiSteps(optimizer, accumulate).gradient_transformation()
-    init_key, key = jax.random.split(jax.random.key(seed))
+    init_key, key = step_keys(seed)
     init = functools.partial(init_state, task, optimizer)
     if run.saved():
         row, state = _resume(run, jax.eval_shape(init, data, init_key))
@@ -123,13 +123,10 @@ def fit(
         row, state = {"step": 0}, runtime.run_once(init, data, init_key)
         state = with_weights(state, initial(state.variables)) if initial else state
 
-    def learn(state: TrainState, data: Any, key: jax.Array) -> tuple[TrainState, jax.Array]:
-        options = {"task": task, "optimizer": optimizer, "batch_size": batch_size}
-        return train_step(state, data, jax.random.wrap_key_data(key), average=average, **options)
-
-    state, shared, key = replicas.put((state, data, jax.random.key_data(key)))
+    options = {"task": task, "optimizer": optimizer, "batch_size": batch_size, "average": average}
+    state, shared, key = replicas.put((state, data, key))
     with replicas.active():  # Compiled ahead, so that the bar's time left does not count that.
-        advance = runtime.jit(learn, donate_argnums=0, out_shardings=replicas.whole)
+        advance = jitted_step(out_shardings=replicas.whole, **options)
         advance = advance.lower(state, shared, key).compile()
 
     history = History(run, row)

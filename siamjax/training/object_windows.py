@@ -123,13 +123,13 @@ def object_windows(
     windows: list[Window],
     rng: np.random.Generator,
     *,
-    neighbours: float,
+    paste: float,
     seam_weight: float,
     area: float,
     percentiles: tuple[float, float],
 ) -> list[Window]:
-    """The windows to train on, and an empty one. On average `neighbours` of the objects get one."""
-    varied = [_crowded(window, 2 * neighbours * rng.random(), rng) for window in windows]
+    """The windows to train on, and an empty one. The share `paste` of objects get a neighbour."""
+    varied = [_crowded(window, 2 * paste * rng.random(), rng) for window in windows]
     for window in varied:
         if rng.random() < _BORDERED:
             _blank_a_border(window, rng)

@@ -50,7 +50,7 @@ def _draw(
     *,
     method: RegionMethod,
     settings: Augmentation,
-    neighbours: float,
+    paste: float,
 ) -> Example:
     keys = jax.random.split(jax.random.fold_in(key, index), 5)
     draws = jax.random.uniform(keys[0], (10,))
@@ -80,13 +80,13 @@ def _draw(
     distance = jnp.hypot(*(grid - marker[:, None, None])) / jnp.sqrt(abs(jnp.linalg.det(matrix)))
 
     pixels, mask = _cut(data, frame, wanted, grid)
-    if neighbours:
+    if paste:
         # Half of the neighbours touch near the marker, to teach the two sides of a shared edge.
         edges = data.outlines[data.start[cell] + pick(jnp.linspace(0, 0.99, 64), data.length[cell])]
         nearest = jnp.hypot(*(edges - marker).T).argmin()
         edge = edges[jnp.where(draws[7] < 0.5, nearest, pick(2 * draws[7] - 1, 64))]
         pasted, other = _neighbour(data, keys[4], cell, edge, grid)
-        other &= (draws[8] < neighbours) & (wanted > 0) & ~(mask & (draws[9] < 0.6))
+        other &= (draws[8] < paste) & (wanted > 0) & ~(mask & (draws[9] < 0.6))
         cover = gaussian_blur(other, 0.8)[..., None]
         pixels = cover * pasted + (1 - cover) * pixels
         mask = jnp.where(other.ravel()[distance.argmin()], other, mask & ~other)
@@ -109,11 +109,11 @@ def region_loss(logits: jax.Array, targets: tuple[jax.Array, ...]) -> tuple[jax.
     return (entropy + 0.5 * ~clicked * (1 - jaccard)).sum(), jnp.float32(len(logits))
 
 
-def region_task(method: RegionMethod, settings: Augmentation, *, neighbours: float) -> Task:
+def region_task(method: RegionMethod, settings: Augmentation, *, paste: float) -> Task:
     """Train a region network on crops like those that its tracing loop will cut.
 
-    In the share `neighbours` of them another labelled cell is pasted against the cell, so that
+    In the share `paste` of them another labelled cell is pasted against the cell, so that
     touching cells are told apart even if no labelled ones touch.
     """
-    draw = functools.partial(_draw, method=method, settings=settings, neighbours=neighbours)
+    draw = functools.partial(_draw, method=method, settings=settings, paste=paste)
     return Task(method.module, draw, region_loss)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from siamjax.runtime import by_example
+from siamjax.runtime import by_example, jit
 
 
 class Example(NamedTuple):
@@ -107,3 +107,18 @@ def train_step(
     decay = jnp.minimum(average, state.batches / (state.batches + 10))
     averaged = optax.incremental_update(variables, state.averaged, 1 - decay)
     return TrainState(state.batches + 1, variables, averaged, optimizer_state), loss
+
+
+def step_keys(seed: int) -> tuple[jax.Array, jax.Array]:
+    """The key of `init_state`, and that of `jitted_step` as plain numbers that processes share."""
+    init_key, key = jax.random.split(jax.random.key(seed))
+    return init_key, jax.random.key_data(key)
+
+
+def jitted_step(*, out_shardings: Any = None, **options: Any) -> Any:
+    """`train_step` with these keywords, as a function of `(state, data, key)`. State is donated."""
+
+    def learn(state: TrainState, data: Any, key: jax.Array) -> tuple[TrainState, jax.Array]:
+        return train_step(state, data, jax.random.wrap_key_data(key), **options)
+
+    return jit(learn, donate_argnums=0, out_shardings=out_shardings)

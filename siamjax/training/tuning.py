@@ -49,7 +49,7 @@ def _scores(cases: Sequence[Case], cuts: Cuts) -> dict[str, float]:
     return {
         "val_instance_f1": objects["instance_f1"],
         "val_ctc_seg": objects["ctc_seg"],
-        "val_object_jaccard": float(pixel_scores(Confusion(*counts))["jaccard"]),
+        "val_foreground_jaccard": float(pixel_scores(Confusion(*counts))["jaccard"]),
     }
 
 
@@ -61,7 +61,10 @@ def with_margin(cases: Sequence[Case], cuts: Cuts, margin: float) -> Cuts:
 
 
 def tune(cases: Sequence[Case], start: Cuts, *, unseen: bool = True) -> dict[str, float]:
-    """The best cuts near `start`, by their names, and the scores that they give."""
+    """The best cuts near `start`, by their names, and the scores of `start`.
+
+    Those of the best would flatter it, since these very frames chose them.
+    """
     count = sum(np.count_nonzero(np.bincount(case.ids.ravel())[1:]) for case in cases)
     gain = (_LEAST_GAIN if unseen else _LEAST_IF_SEEN) / count**0.5
     scores = functools.cache(functools.partial(_scores, cases))
@@ -84,4 +87,4 @@ def tune(cases: Sequence[Case], start: Cuts, *, unseen: bool = True) -> dict[str
                     best = trial
                 elif merit(trial) < merit(here):
                     break
-    return best._asdict() | scores(best)
+    return best._asdict() | scores(start)
