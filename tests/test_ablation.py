@@ -91,5 +91,6 @@ def test_the_command_trains_compares_and_carries_on(files, tmp_path, capsys, ref
 
     assert "train.steps is 60 there and 70 here" in refused(*words, "--config.train.steps=70")
     assert "different experiment" in refused(*words, "--config.augment.noise=0.5")
+    assert "digest of the images" in refused(*words, f"--images={files[1]}")
     assert "has none" in refused(*words, "--config.data.val_frames=()")
-    assert "is no ablation" in refused(*words, f"--workdir={first}")
+    assert "is not an ablation" in refused(*words, f"--workdir={first}")

@@ -4,6 +4,7 @@ import tifffile
 from scipy import ndimage
 
 from siamjax import InputError
+from siamjax.cells import cell_ids
 from siamjax.collection import Collection
 from siamjax.dataset import build_dataset
 from siamjax.io.pairs import read_pairs
@@ -25,6 +26,22 @@ def test_either_value_may_mark_the_membranes(movie):
     np.testing.assert_array_equal(usual.weights, np.where(labels, 1, 5))
     np.testing.assert_array_equal(inverted.weights, usual.weights)
     assert build(images, labels, boundaries=True, membrane_label=255).meaning.membrane == 255
+
+
+@pytest.mark.parametrize("blank", [0, 255])
+def test_blank_slices_of_a_boundary_map_are_unlabelled(movie, blank):
+    labels = np.full_like(movie[1], blank)
+    labels[[1, 3]] = movie[1][[1, 3]]
+    dataset = build(movie[0], labels, boundaries=True)
+    assert (dataset.train, dataset.meaning.membrane, dataset.previous[3]) == ((1, 3), 0, 2)
+    assert not dataset.weights[0].any()
+
+
+def test_a_crowded_frame_has_the_background_of_the_others():
+    masks = np.ones((3, 40, 40), np.uint8)
+    masks[:2, 10:14, 10:14] = masks[2, 20:22] = masks[2, :, 20:22] = 0  # The last is cut in four.
+    source = Collection(read_pairs(masks, masks))
+    np.testing.assert_array_equal(cell_ids(source, 2, None), masks[2] == 0)
 
 
 def test_scattered_objects_are_not_membranes():

@@ -137,6 +137,7 @@ def test_the_command_writes_what_python_gives(tracer_run, followed, tmp_path, ca
     lines = (out / "a_RES/res_track.txt").read_text().splitlines()
     assert lines[2:] == ["3 0 3 0", "4 0 4 0", "5 0 9 0", "6 0 9 0", "7 5 9 4", "8 5 9 4"]
     assert [row["fate"] for row in rows(out / "a_tracks.csv")][1:4] == ["left", "lost", "divided"]
+    assert "holds followed cells" in refused(*words[:-1])
     tifffile.imwrite(out / "a_RES/mask003.tif", masks[2])  # A correction
     assert "mask003.tif" in refused(*words)
 
@@ -154,6 +155,8 @@ def test_a_challenge_sequence_is_followed_across_its_files(tracer_run, followed,
         np.testing.assert_array_equal(tifffile.imread(out / name), followed[0][2])
     assert (out / "01_RES/res_track.txt").read_text().startswith("1 5 7 0\n")
     assert (out / "01/t007_overlay.png").exists()
+    first = [row for row in rows(out / "set_all-objects.csv") if row["label"] == "1"]
+    assert [int(row["area_px"]) for row in first] == [(ids == 1).sum() for ids in followed[0][:3]]
     assert siamjax.evaluate(out, tmp_path / "set", "ctc_seg")["ctc_seg"] > 0.85
 
 

@@ -11,7 +11,9 @@ from scipy import ndimage, optimize, spatial
 
 from siamjax import InputError, evaluate
 from siamjax.cli import main
+from siamjax.labels import separate_cells
 from siamjax.metrics import object_scores, objects, surface_distances, surfaces
+from siamjax.synthetic import loose_cells
 
 COUNTS = "instance_tp,instance_fp,instance_fn"
 SHAPES = st.lists(st.integers(1, 7), min_size=2, max_size=3)
@@ -136,6 +138,40 @@ def test_ids_are_objects_but_masks_are_their_parts():
         assert counts(mask, [[1, 0, 2]]) == counts(mask, [[7, 0, 7]]) == (2, 0, 0)
     scattered = [[[1, 0, 1]], [[2, 0, 0]]]  # The second frame shows that 1 is an id.
     assert counts(scattered, scattered, frames=[0]) == (1, 0, 0)
+
+
+CELLS = separate_cells(loose_cells(count=12, diameter=16)[1] > 0)
+COLOURS = np.array([(255, 255, 255), *((9 * n, 200 - n, 30) for n in range(12))], np.uint8)
+MASKS = {
+    "ilastik": (CELLS > 0) + 1,
+    "black on white": (CELLS == 0) * 255,
+    "ids on 1": CELLS + 1,
+    "colours on white": COLOURS[CELLS],
+    "three recurring values": (CELLS % 3 + 1) * (CELLS > 0),
+    "one channel": CELLS[..., None],
+}
+
+
+@pytest.mark.parametrize("truth", MASKS.values(), ids=MASKS)
+def test_a_truth_is_read_as_training_reads_it(truth):
+    assert counts(CELLS, truth) == counts(truth, truth) == (CELLS.max(), 0, 0)
+    assert evaluate(CELLS, truth, "jaccard") == {"jaccard": 1}
+
+
+def test_ids_are_scored_against_the_cells_of_either_kind_of_boundary_map(movie):
+    ids, names = ndimage.label(movie[1][0])[0], "v_rand_thin,jaccard,instance_f1"
+    usual, inverted = (evaluate(ids, truth, names) for truth in (movie[1][0], 255 - movie[1][0]))
+    assert usual == inverted == dict.fromkeys(names.split(","), pytest.approx(1))
+
+
+def test_distances_heed_the_step_between_planes(tmp_path):
+    for name, plane in (("found", 0), ("true", 2)):
+        (volume := np.zeros((3, 9, 9), np.uint8))[plane, 4, 4] = 1
+        scale = {"axes": "ZYX", "unit": "um", "spacing": 2.5}
+        tifffile.imwrite(
+            tmp_path / f"{name}.tif", volume, imagej=True, resolution=(2, 2), metadata=scale
+        )
+    assert evaluate(tmp_path / "found.tif", tmp_path / "true.tif", "hd", volume=True) == {"hd": 10}
 
 
 def test_labels_and_ignored_pixels():

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from PIL import Image
 import siamjax
 from siamjax import InputError
 from siamjax.cli import main
+from siamjax.io.pairs import read_pairs
 from siamjax.io.read import list_images
 from siamjax.io.videos import first_labels, mask_files, read_videos, require_all_frames
 from siamjax.propagation.first_mask import FirstMask, the_object
@@ -58,13 +60,13 @@ def test_one_of_two_like_cells_is_followed_by_each_interface(video, tmp_path, re
     images, ids = video
     tifffile.imwrite(movie := tmp_path / "movie.tif", images.astype(np.uint16) * 16 + 100)
     Image.fromarray(ids[0] * 300).save(mask := tmp_path / "first.png")
-    options = [f"--labels={mask}", *SMALL, "--config.video.label=300"]
+    options = [f"--labels={mask}", *SMALL, "--label=300"]
     assert main(["propagate", str(movie), f"--out={tmp_path}/a", *options]) == 0
     found = tifffile.imread(tmp_path / "a/movie_labels.tif")
     np.testing.assert_array_equal(found[0], (ids[0] == 1) * 300)
     assert jaccard(found == 300, ids == 1) > 0.75
 
-    other = f"--out={tmp_path}/a", *options, "--config.video.label=600"
+    other = f"--out={tmp_path}/a", *options, "--label=600"
     assert "could replace" in refused("propagate", movie, *other)
 
     run = tmp_path / "run"
@@ -75,6 +77,8 @@ def test_one_of_two_like_cells_is_followed_by_each_interface(video, tmp_path, re
         tifffile.imread(tmp_path / "b/movie_prob.tif"), model.predict(pixels)
     )
     assert jaccard(tifffile.imread(tmp_path / "b/movie_labels.tif") == 300, ids == 1) > 0.75
+    brighter = np.concatenate([pixels[:1], pixels[1:] * 4 + 9000])
+    assert jaccard(model.segment(brighter) == 300, ids == 1) > 0.7
     dropped = model.segment(np.insert(pixels, 4, 4000, axis=0)) == 300
     assert not dropped[4].any() and jaccard(np.delete(dropped, 4, axis=0), ids == 1) > 0.75
     tifffile.imwrite(movie, pixels[1:])
@@ -104,6 +108,12 @@ def test_the_thesis_protocol_at_another_size_reads_no_later_mask(davis, tmp_path
     assert [path.stat().st_mtime_ns for path in written] == times
     words = "propagate", davis, f"--init={run}", f"--out={davis}/Annotations/480p"
     assert "could replace" in refused(*words)
+
+
+def test_without_a_train_list_the_videos_of_val_stay_out_of_training(davis):
+    (davis / "ImageSets/480p/train.txt").unlink()
+    pairs = read_pairs(davis, videos=["train"])
+    assert {Path(image.name).parent.name for image, _ in pairs} == {"west"}
 
 
 def blank(path, value=0, shape=(80, 96)):

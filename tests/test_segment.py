@@ -138,10 +138,10 @@ def test_a_bad_file_loses_no_other_and_a_repeat_does_only_what_is_left(
     (folder / "b.tif").write_bytes(good[:5000])
     tifffile.imwrite(folder / "bb.tif", np.stack([IMAGE, IMAGE * np.nan]), photometric="minisblack")
     assert "2 of 4 files failed: b.tif, bb.tif" in refused(*words)
-    assert {file.name[0] for file in out.glob("*_*")} == {"a", "c"}
+    assert {file.name[0] for file in out.glob("?_*")} == {"a", "c"}
 
     def written():
-        return {file.name: file.stat().st_ino for file in out.glob("*_*")}
+        return {file.name: file.stat().st_ino for file in out.glob("?_*")}
 
     before = written()
     (folder / "b.tif").write_bytes(good)
@@ -160,6 +160,41 @@ def test_another_model_does_not_keep_earlier_results(cells, folder, tmp_path):
     strict = dataclasses.replace(cells, cuts=cells.cuts._replace(min_size=10**6))
     siamjax.predict(strict, folder, tmp_path)
     assert not tifffile.imread(tmp_path / "c_labels.tif").any()
+
+
+def test_no_result_of_an_earlier_model_stays_beside_a_later_ones(cells, folder, tmp_path):
+    siamjax.predict(cells, folder / "a.tif", out := tmp_path / "out", export="rois")
+    classes = dataclasses.replace(cells.meaning, diameter=None)
+    siamjax.predict(dataclasses.replace(cells, meaning=classes), folder / "a.tif", out)
+    assert {path.name for path in out.glob("a_*")} == {"a_prob.tif", "a_classes.tif"}
+
+
+def test_a_folder_gets_one_table_of_all_its_images(cells, folder, tmp_path):
+    (folder / "c.tif").unlink()
+    tifffile.imwrite(
+        folder / "=c.tif", IMAGE, imagej=True, resolution=(2, 2), metadata={"unit": "um"}
+    )
+    tifffile.imwrite(folder / "a_mask.tif", IDS)
+    *_, path = siamjax.predict(cells, folder, tmp_path / "out")
+    assert path.name == "in_all-objects.csv"
+    rows = list(csv.DictReader(path.read_text().splitlines()))
+    areas = np.bincount(cells.segment(IMAGE).ravel())[1:]
+    first, second = ([row for row in rows if row["image"] == n] for n in ("./=c.tif", "a.tif"))
+    assert [float(row["area_um2"]) for row in first] == list(areas / 4)
+    assert [(int(row["area_px"]), row["area_um2"]) for row in second] == [(a, "") for a in areas]
+    assert {(row["image"], row["image_index"]) for row in rows[len(areas) :]} == {
+        ("a.tif", "1"),
+        ("b.tif", "2"),
+    }
+
+
+@pytest.mark.parametrize("name", ["a_objects.csv", "in_all-objects.csv"])
+def test_an_edited_table_is_never_replaced(cells, folder, tmp_path, name):
+    siamjax.predict(cells, folder, tmp_path)
+    *kept, _ = (table := tmp_path / name).read_bytes().splitlines(keepends=True)
+    table.write_bytes(b"".join(kept))
+    with pytest.raises(siamjax.InputError, match=f"could replace .*{name}"):
+        siamjax.predict(cells, folder, tmp_path, tta=True)
 
 
 def test_corrected_labels_are_never_replaced(cells, folder, tmp_path):
@@ -183,6 +218,11 @@ def test_no_file_of_the_users_and_no_result_of_another_input_is_replaced(cells, 
     siamjax.predict(cells, folder, tmp_path / "out")
     with pytest.raises(siamjax.InputError, match="result of another input"):
         siamjax.predict(cells, shutil.copytree(folder, tmp_path / "other"), tmp_path / "out")
+    with pytest.raises(siamjax.InputError, match="result of another input"):
+        siamjax.predict(cells, tmp_path / "other/a.tif", tmp_path / "out", zarr=True)
+    siamjax.predict(cells, folder / "a.tif", tmp_path / "out", export="coco")
+    with pytest.raises(siamjax.InputError, match=r"annotations\.json, which is the result of"):
+        siamjax.predict(cells, folder / "b.tif", tmp_path / "out", export="coco")
     for name in ("a_prob.tif", "a_objects.csv", "a_overlay.png"):
         (own := folder / name).write_text("mine")
         with pytest.raises(siamjax.InputError, match=f"could replace .*{name}"):

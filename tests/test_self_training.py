@@ -9,6 +9,7 @@ import tifffile
 from scipy import ndimage
 
 import siamjax
+from siamjax.api.plans import plan_training
 from siamjax.cells import build_cells, find_cells
 from siamjax.cli import main
 from siamjax.collection import Collection
@@ -150,6 +151,23 @@ def test_clicks_train_a_model_that_needs_none(clicked, tracer, tmp_path, refused
     assert siamjax.evaluate(found, truth, "jaccard")["jaccard"] > 0.8
     assert main(["train", f"--workdir={tmp_path / 'run'}"]) == 0  # It reads the kept traces.
     assert "other images or labels" in refused(*words, "--complete")
+
+
+def test_traced_labels_do_not_teach_unclicked_cells_as_background(tracer, tmp_path):
+    tifffile.imwrite(image := tmp_path / "a.tif", IMAGES[0])
+    rows = (f"{cell.centre[1]:.0f},{cell.centre[0]:.0f}" for cell in find_cells(IDS[0])[::2])
+    (table := tmp_path / "clicks.csv").write_text("\n".join(["x,y", *rows]))
+    traced, *_ = siamjax.trace(tracer, image, table, tmp_path / "out")
+    plan = plan_training(siamjax.load_config("cells"), read_pairs(image, traced), tmp_path, print)
+    unclicked = (IDS[0] > 0) & (tifffile.imread(traced) == 0)
+    assert plan.dataset.weights[0][unclicked].mean() < 0.2 < plan.dataset.weights[0].mean()
+
+
+def test_annotations_of_other_videos_stay_out_of_training(tmp_path):
+    work = annotate(tmp_path, {0: (marks(IDS[0]), True)})
+    assert len(read_pairs(tmp_path / "movie.tif", work, videos=["movie"])) == 1
+    with pytest.raises(siamjax.InputError, match="no frames of the video"):
+        read_pairs(tmp_path / "movie.tif", work, videos=["other"])
 
 
 def test_wrong_options_for_self_training_are_refused(clicked, tmp_path, refused):
