@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import onnx
 import pytest
+import tifffile
 
 import siamjax
 from siamjax.api.building import build_propagator
@@ -140,6 +141,14 @@ def test_by_default_each_image_is_its_own_neighbour(siamese):
     assert_close(run(to_onnx(Contract(siamese)), images), alone)
 
 
+def test_pixels_that_are_not_finite_count_as_the_darkest(plain):
+    images = noise(3, *ODD, 1).astype(np.float32)
+    images[0, -3:], images[1] = images.min(), 0
+    expected = plain.predict(images)
+    images[0, -3:, :, 0], images[1] = [[np.nan], [np.inf], [-np.inf]], np.nan
+    assert_close(run(to_onnx(Contract(plain)), images), expected)
+
+
 def awkward_frames():
     rng = np.random.default_rng(0)
     frames = rng.normal(100, 3, (7, 1, 170, 200)).round().astype(np.float32)
@@ -200,8 +209,8 @@ def test_what_is_not_reproduced_is_said(siamese, tmp_path, caplog):
     model = dataclasses.replace(siamese, align=True, channel=2)
     siamjax.export(model, tmp_path / "a.onnx", neighbours=True, tta=False)
     assert "does not shift" in caplog.text and "channel 2 alone" in caplog.text
-    notes = " ".join(Contract(model).limits(packaged=True))
-    assert "its own neighbours" in notes and "data.align" in notes and "halo of 8" in notes
+    notes = " ".join(Contract(model, packaged=True).limits())
+    assert "its own neighbours" in notes and "halo of 24" in notes
 
 
 def test_an_example_that_bioimageio_would_refuse_is_reported(plain, tmp_path, caplog):
@@ -212,7 +221,9 @@ def test_an_example_that_bioimageio_would_refuse_is_reported(plain, tmp_path, ca
     assert "finds nothing" in caplog.text and "--license" in caplog.text
 
 
-def test_the_package_passes_bioimageios_test_offline(siamese, tmp_path, monkeypatch):
+@pytest.fixture
+def core(tmp_path, monkeypatch):
+    """`bioimageio.core`, which must not try the network."""
     attempts = []
 
     def refuse(*args, **_):
@@ -227,6 +238,48 @@ def test_the_package_passes_bioimageios_test_offline(siamese, tmp_path, monkeypa
     monkeypatch.setattr("bioimageio.spec.summary.CONDA_CMD", str(tmp_path / "no-conda"))
     from bioimageio import core
 
+    yield core
+    assert not attempts
+
+
+def test_tiles_of_a_package_are_scaled_as_their_image(core, stored_run, tmp_path):
+    model = dataclasses.replace(siamjax.load(stored_run), tta=False)
+    package = core.load_description(siamjax.export(model, tmp_path / "model.zip"))
+    pipeline = core.create_prediction_pipeline(package, devices=["CPUExecutionProvider"])
+
+    def predict(image, **options):
+        sample = core.digest_spec.create_sample_for_model(package, inputs=image[None, None])
+        if options:
+            sample = pipeline.predict_sample_with_blocking(sample, **options)
+        else:
+            unpadded = {"skip_input_padding": True, "skip_output_cropping": True}
+            sample = pipeline.predict_sample_without_blocking(sample, **unpadded)
+        return np.asarray(sample.members["probabilities"].data)[0, 0]
+
+    cells, ids = (tifffile.imread(STORED / f"{name}.tif")[0] for name in ("images", "ids"))
+    ground = cells[ids == 0]
+    image = np.random.default_rng(0).normal(np.median(ground), 3, (160, 200)).astype(np.uint8)
+    image[20 : 20 + len(cells), 20 : 20 + len(cells)] = cells
+    expected, empty = model.predict(image), np.s_[96:-16, 96:-16]
+    # This model takes stretched noise for objects, so tiles that are scaled one by one fail.
+    alone = predict(image.astype(np.float32), ns=12, skip_preprocessing=True)
+    assert (alone[empty] > 0.5).mean() > 0.2 > 0.01 > (expected[empty] > 0.5).mean()
+    for same in (image, image.astype(np.uint16) * 16 + 900, image / 255):
+        assert np.abs(predict(same, ns=12) - expected)[16:-16, 16:-16].max() < 0.1
+
+    debris = image.astype(np.float32)
+    debris[-30:-20, -30:-20] = np.linspace(2000, 2200, 100).reshape(10, 10)
+    assert ((predict(debris, ns=12) > 0.5) != (expected > 0.5))[20:60, 20:60].mean() < 0.03
+
+    # Where plain percentiles fail, a whole image still gets the levels of `predict`.
+    for frame in awkward_frames()[:, 0, :160]:
+        assert_close(predict(frame), model.predict(frame))
+    speck, near = awkward_frames()[0, 0, :160], np.s_[46:62, 56:72]
+    speck[50:55, 60:65] = 900  # So small that the image's percentile lies in the noise
+    assert np.abs(predict(speck, ns=22) - model.predict(speck))[near].max() < 0.1
+
+
+def test_the_package_passes_bioimageios_test(core, siamese, tmp_path):
     credit = {"name": "Our cells", "authors": ["Zoë Li", "A. N. Other"], "license": "MIT"}
     resized = dataclasses.replace(siamese, tta=False, framing=Framing(True, (37, 53)))
     cases = [(siamese, {}), (resized, credit | {"neighbours": True, "levels": (0, 4095)})]
@@ -241,7 +294,6 @@ def test_the_package_passes_bioimageios_test_offline(siamese, tmp_path, monkeypa
         summary = core.test_model(out, devices=["CPUExecutionProvider"])
         assert summary.status == "passed", summary.errors
         assert sum("onnx" in detail.name for detail in summary.details) >= 7
-    assert not attempts
 
 
 def test_only_an_untouched_export_is_replaced(plain, tmp_path, monkeypatch):

@@ -95,18 +95,18 @@ def export(
         raise InputError("--name, --author and --license describe a package. Give --out=model.zip.")
     _require_free(out)
     segmenter = _segmenter(load(model) if isinstance(model, str | os.PathLike) else model, tta)
-    contract = Contract(segmenter, neighbours, tuple(map(float, levels)), all_classes)
+    contract = Contract(segmenter, neighbours, tuple(map(float, levels)), all_classes, packaged)
 
     from siamjax.portable import trial
     from siamjax.portable.model import to_onnx
 
     side = max(contract.smallest, _SMALLEST_EXAMPLE + -_SMALLEST_EXAMPLE % contract.unit)
     data, image = to_onnx(contract), trial.example(contract, side)
-    difference, limits = trial.difference(contract, data, image), contract.limits(packaged=packaged)
+    difference, limits = trial.difference(contract, data, image), contract.limits()
     if packaged:
         from siamjax.portable.package import Credit, to_package
 
-        result = trial.run(data, image)
+        result = trial.run(data, trial.preprocessed(contract, image))
         data = to_package(contract, Credit(name, authors, license), data, image, result)
         if not (authors and license):
             limits.append("Older programs refuse a package without both --author and --license.")

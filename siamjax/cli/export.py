@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=numbers,
         default=(),
         metavar="LOW,HIGH",
-        help="scale these pixel values to 0 and 1, not each image's percentiles; suits tiles",
+        help="scale these pixel values to 0 and 1, not each image's percentiles",
     )
     parser.add_argument(
         "--all-classes", action="store_true", help="give every class, such as the objects' cores"

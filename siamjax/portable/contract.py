@@ -23,12 +23,14 @@ class Contract:
         levels: The values that become 0 and 1, for all channels or for each in turn. Without them,
             each image is scaled by its own percentiles.
         all_classes: Give each class's probability, not only the maps of `predict`.
+        packaged: The graph goes into a bioimage.io package.
     """
 
     model: Segmenter
     neighbours: bool = False
     levels: tuple[float, ...] = ()
     all_classes: bool = False
+    packaged: bool = False
 
     def __post_init__(self) -> None:
         if self.neighbours and not self.model.takes_pairs:
@@ -54,6 +56,14 @@ class Contract:
     def grey(self) -> bool:
         """Whether the graph joins the channels of a frame, of which it then takes any number."""
         return self.model.framing.grey and self.model.channel is None
+
+    @property
+    def prescaled(self) -> bool:
+        """Whether the program maps the whole image's percentiles to 0 and 1 before it cuts tiles.
+
+        It cannot know those of a grey that the graph has yet to mix.
+        """
+        return self.packaged and not (self.levels or self.grey or self.model.framing.size)
 
     @property
     def frames(self) -> list[str]:
@@ -88,12 +98,8 @@ class Contract:
 
     @property
     def halo(self) -> int:
-        """The overlap that a package asks of tiles.
-
-        It is less than the network's reach, because programs refuse images below two halos, and
-        what lies further away has little weight.
-        """
-        return 2 * self.unit
+        """With this overlap, a tile shows the network all that the whole image would."""
+        return self.model.module.reach * self.model.meaning.binning
 
     @property
     def smallest(self) -> int:
@@ -103,7 +109,6 @@ class Contract:
     def settings(self) -> dict[str, Any]:
         """The metadata. It holds nothing of the config that could name a file."""
         model, meaning = self.model, self.model.meaning
-        reach = model.module.reach * meaning.binning
         return {
             "version": __version__,
             "network": self.network,
@@ -123,7 +128,7 @@ class Contract:
             "membrane": meaning.membrane,
             "diameter": meaning.diameter,
             "cuts": model.cuts._asdict() if meaning.has_objects else None,
-            "tiles": None if model.framing.size else {"step": self.unit, "reach": reach},
+            "tiles": None if model.framing.size else {"step": self.unit, "reach": self.halo},
         }
 
     def summary(self) -> str:
@@ -134,7 +139,7 @@ class Contract:
             f"{', '.join(self.outputs)}{views}."
         )
 
-    def limits(self, *, packaged: bool = False) -> list[str]:
+    def limits(self) -> list[str]:
         """Each way in which the export does less than `predict`, or something else."""
         model, pairs = self.model, self.model.takes_pairs
         cases = [
@@ -150,14 +155,16 @@ class Contract:
                 "this run (data.align). Align them first, or expect other probabilities.",
             ),
             (
-                pairs and model.align and not self.neighbours,
-                "This run also aligns those neighbours (data.align), which no export does.",
+                not (self.prescaled or self.levels or model.framing.size),
+                "Like `predict`, the graph scales each image that it gets by itself, so give it "
+                "whole images. For tiles, export "
+                + "a package (--out=model.zip), or " * (not self.grey)
+                + "with --levels=LOW,HIGH.",
             ),
             (
-                not self.levels and not model.framing.size,
-                "Intensities are scaled within each image that the graph gets. A program that cuts "
-                "tiles thus scales each by itself, which can show seams and false objects in empty "
-                "tiles. Use one tile for the whole image, or export with --levels=LOW,HIGH.",
+                self.prescaled,
+                "Run it through the package, whose preprocessing gives tiles the percentiles of "
+                "the whole image.",
             ),
             (
                 self.levels,
@@ -170,7 +177,7 @@ class Contract:
                 "never tiles.",
             ),
             (
-                packaged and not model.framing.size,
+                self.packaged and not model.framing.size,
                 f"The package asks for sides of at least {self.smallest} pixels and a halo of "
                 f"{self.halo}. A program that pads the image by that halo gets other probabilities "
                 "near its edges.",

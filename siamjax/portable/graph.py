@@ -63,7 +63,7 @@ class Tensor:
     __add__, __sub__, __mul__ = _operator("Add"), _operator("Sub"), _operator("Mul")
     __truediv__, __mod__ = _operator("Div"), _operator("Mod")  # Div of integers truncates.
     __lt__, __gt__ = _operator("Less", bool), _operator("Greater", bool)
-    __and__, __matmul__ = _operator("And"), _operator("MatMul")
+    __and__, __or__, __matmul__ = _operator("And"), _operator("Or"), _operator("MatMul")
     minimum, maximum = _operator("Min"), _operator("Max")
 
     def like(self, value: Any) -> "Tensor":

@@ -21,7 +21,8 @@ def _prepared(contract: Contract, x: Tensor) -> Tensor:
     if contract.levels:
         low, high = np.reshape(contract.levels, (-1, 2)).T[..., None, None]
         return pixels.scaled(x, x.like(low), x.like(high))
-    return pixels.scaled(x, *pixels.level(x, model.percentiles))
+    level = pixels.level_prescaled if contract.prescaled else pixels.level
+    return pixels.scaled(x, *level(x, model.percentiles))
 
 
 def _frames(contract: Contract, image: Tensor) -> list[Tensor]:
@@ -38,7 +39,7 @@ def _frames(contract: Contract, image: Tensor) -> list[Tensor]:
 
 def _maps(contract: Contract, image: Tensor) -> Tensor:
     model = contract.model
-    result = network.probabilities(model, _frames(contract, image))
+    result = network.probabilities(model, _frames(contract, pixels.finite(image)))
     if not contract.all_classes:  # `shown` is affine, so a 1x1 convolution does the same.
         classes = np.eye(model.module.classes)
         bias = model.meaning.shown(0 * classes[0])

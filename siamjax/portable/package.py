@@ -32,9 +32,9 @@ _MENDS = {
 class Credit(NamedTuple):
     """What only the model's owner can say. What they do not say is left out."""
 
-    name: str = ""
-    authors: Sequence[str] = ()
-    license: str = ""
+    name: str
+    authors: Sequence[str]
+    license: str
 
 
 def _tensors(contract: Contract) -> list[dict[str, Any]]:
@@ -70,6 +70,11 @@ def _description(contract: Contract, credit: Credit, files: dict[str, bytes]) ->
         return {"source": name, "sha256": hashlib.sha256(files[name]).hexdigest()}
 
     source, result = (x | {"test_tensor": file(f"{x['id']}.npy")} for x in _tensors(contract))
+    if contract.prescaled:
+        low, high = contract.model.percentiles
+        # The usual `eps` would matter for floats in small units.
+        scale = {"axes": ["y", "x"], "min_percentile": low, "max_percentile": high, "eps": 1e-20}
+        source["preprocessing"] = [{"id": "scale_range", "kwargs": scale}]
     given = {"authors": [{"name": name} for name in credit.authors], "license": credit.license}
     return {
         "type": "model",
@@ -106,7 +111,7 @@ def _readme(contract: Contract) -> bytes:
         f"# A {contract.network} from siamjax\n",
         f"{contract.summary()}\n",
         "## Differences from `siamjax predict`\n",
-        *(f"- {limit}" for limit in contract.limits(packaged=True)),
+        *(f"- {limit}" for limit in contract.limits()),
         "\n## Validation\n",
         "The example and the cover are synthetic. They show whether a program runs the model "
         "correctly, not how well it segments. For that, compare its results on your own images "

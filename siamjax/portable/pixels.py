@@ -7,6 +7,17 @@ from siamjax.portable.graph import Tensor
 from siamjax.resizing import _LUMA
 from siamjax.scaling import _BLOCK, _FEWEST_BLOCKS, _MOST_SAMPLES
 
+# Objects that debris outshines span this many steps between pixels, where white noise spans 5.
+# Smooth noise spans more, so they must also have this share of the debris's brightness.
+_CLEAR, _FAINTEST = 15, 1 / 30
+
+
+def finite(x: Tensor) -> Tensor:
+    """NaN and infinite pixels become their plane's darkest value, like a blank border."""
+    known = x.op("Abs") < np.inf
+    darkest = known.where(x, np.inf).op("ReduceMin", axes=[2, 3])
+    return known.where(x, (darkest < np.inf).where(darkest, 0))
+
 
 def grey(x: Tensor) -> Tensor:
     """Three channels are red, green and blue. Any other number is averaged."""
@@ -92,6 +103,28 @@ def level(x: Tensor, percentiles: tuple[float, float]) -> tuple[Tensor, Tensor]:
         usable = (count > 0) & (low < high)
         low, high = usable.where(low, darkest), usable.where(high, brightest)
     return low.reshape(-1, x.size(1), 1, 1), high.reshape(-1, x.size(1), 1, 1)
+
+
+def level_prescaled(x: Tensor, percentiles: tuple[float, float]) -> tuple[Tensor, Tensor]:
+    """`level`, for all or a tile of an image whose plain percentiles are already 0 and 1.
+
+    The whole image, which is known by having those percentiles, gets the levels of `predict`. A
+    tile stays as it is, so that an empty one is not stretched, unless it shows one of the two cases
+    of `_guarded`. Then it gets its own levels too.
+    """
+    values, last = x.reshape(0, 0, -1, 1), (x.size(2) * x.size(3) - 1).cast(np.float64)
+
+    def lies_at(value: int, percentile: float) -> Tensor:
+        below, up_to = ((values < value + slack).cast(np.float64).sum(2) for slack in (-1e-4, 1e-4))
+        place = last * (percentile / 100)
+        return (below < place + 1) & (up_to > place)
+
+    low, high = level(x, percentiles)
+    span = high - low
+    steps = (x.cut(3, 1) - x.cut(3, 0, -1)).op("Abs").op("ReduceMean", axes=[2, 3])
+    in_noise, on_debris = span > 3, (span < 1 / 3) & (span > _FAINTEST) & (span > steps * _CLEAR)
+    own = (lies_at(0, percentiles[0]) & lies_at(1, percentiles[1])) | in_noise | on_debris
+    return own.where(low, 0), own.where(high, 1)
 
 
 def scaled(x: Tensor, low: Tensor, high: Tensor) -> Tensor:

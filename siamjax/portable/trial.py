@@ -26,6 +26,14 @@ def run(model: bytes, images: np.ndarray) -> np.ndarray:
     return np.asarray(session.run(None, {INPUT: images})[0])
 
 
+def preprocessed(contract: Contract, images: np.ndarray) -> np.ndarray:
+    """What a program gives the graph."""
+    if not contract.prescaled:
+        return images
+    low, high = np.percentile(images, contract.model.percentiles, axis=(2, 3), keepdims=True)
+    return np.asarray((images - low) / (high - low), np.float32)
+
+
 def example(contract: Contract, side: int) -> np.ndarray:
     """An input with membranes and loose cells, bright and dark, so that most models find some."""
     diameter = max(contract.model.meaning.diameter or 30, side / 12)
@@ -44,7 +52,7 @@ def difference(contract: Contract, model: bytes, image: np.ndarray) -> float:
     stood in for by one without.
     """
     plain = dataclasses.replace(contract, levels=(), all_classes=False)
-    found = run(model if plain == contract else to_onnx(plain), image)[0]
+    found = run(model if plain == contract else to_onnx(plain), preprocessed(plain, image))[0]
     own = contract.model
     own = dataclasses.replace(own, module=own.module.clone(precision="float32"), align=False)
     frames = np.moveaxis(image.reshape(len(contract.frames), -1, *image.shape[2:]), 1, -1)
