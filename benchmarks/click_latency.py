@@ -17,7 +17,7 @@ import tifffile
 from browser import Tab, annotate, chromium
 
 from siamjax.annotate.session import Session
-from siamjax.cells import find_cells
+from siamjax.data.cells import find_cells
 
 _WATCH = """async () => {
   const { on, state } = await import("./state.js");

@@ -21,12 +21,12 @@ from command import siamjax
 from scipy import ndimage
 
 from siamjax import load
-from siamjax.cells import Cell, edge_clicks, find_cells
-from siamjax.experiments import saved, table, write_report
-from siamjax.geometry import fill
+from siamjax.data.cells import Cell, edge_clicks, find_cells
+from siamjax.imaging.geometry import fill
 from siamjax.inference.segmenter import Segmenter
 from siamjax.io.pairs import read_pairs
 from siamjax.metrics import confusion, object_scores, pixel_scores, surface_distances
+from siamjax.reports.experiments import saved, table, write_report
 from siamjax.tracing.tracer import Tracer
 from siamjax.tracing.verdicts import Trace
 

@@ -27,7 +27,7 @@ INPUTS = {"small": (256, 1), "large": (5120, 1), "huge": (16_384, 1), "long": (S
 
 
 def write_inputs(folder: Path) -> None:
-    from siamjax.cells import find_cells
+    from siamjax.data.cells import find_cells
     from siamjax.synthetic import loose_cells
 
     image, ids = loose_cells(size=SIDE, count=40, diameter=32, seed=9001)

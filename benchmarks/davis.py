@@ -16,10 +16,10 @@ from pathlib import Path
 import numpy as np
 from command import siamjax
 
-from siamjax.experiments import saved
 from siamjax.io.layouts import of_videos
 from siamjax.io.read import list_images
-from siamjax.tables import aligned
+from siamjax.reports.experiments import saved
+from siamjax.reports.tables import aligned
 
 ARMS = {
     "unet": ["--config=davis_unet"],

@@ -19,10 +19,10 @@ import tifffile
 from combo import write_clicks
 from command import siamjax
 
-from siamjax.cells import edge_clicks, find_cells
-from siamjax.experiments import saved, table
+from siamjax.data.cells import edge_clicks, find_cells
 from siamjax.io import layouts
 from siamjax.metrics import confusion, pixel_scores
+from siamjax.reports.experiments import saved, table
 
 
 def holder(labels: np.ndarray, marker: np.ndarray) -> int:

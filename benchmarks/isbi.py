@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from command import siamjax
 
-from siamjax.experiments import saved
+from siamjax.reports.experiments import saved
 
 METRICS = (
     "v_rand_thin_slice_mean,v_rand_thin,v_rand_thin_split,v_rand_thin_merge,v_info_thin,"

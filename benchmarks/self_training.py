@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 from combo import FOLDS, choose, read_cases, test, train, write_clicks
 
-from siamjax.cells import edge_clicks, find_cells
-from siamjax.experiments import saved, table, write_report
+from siamjax.data.cells import edge_clicks, find_cells
+from siamjax.reports.experiments import saved, table, write_report
 
 SOURCES = {
     "masks": "the true masks",

@@ -98,7 +98,7 @@ SETTINGS: dict[str, tuple[Any, _Rule]] = {
     "model.precision": ("float32", _choice("float32", "bfloat16")),
     "model.previous_width": (1.0, _Rule(float, "above 0 and at most 1", lambda v: 0 < v <= 1)),
     "model.neighbours": (1, _whole(1, 2)),
-    "model.fusion": ("bottom", _choice("bottom", "levels", "shared", "input")),
+    "model.fusion": ("bottom", _choice("bottom", "shared", "input")),
     "augment.flip_rows": (False, _FLAG),
     "augment.flip_cols": (False, _FLAG),
     "augment.rotations": (1, _whole(1, 3600)),

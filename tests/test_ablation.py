@@ -12,7 +12,7 @@ import siamjax
 from siamjax import InputError
 from siamjax.checkpoints import Run
 from siamjax.cli import main
-from siamjax.experiments import summarise, table
+from siamjax.reports.experiments import summarise, table
 from siamjax.variants import read_variants, varied
 
 RUNS = st.lists(st.integers(0, 1000), min_size=2, max_size=6, unique=True)

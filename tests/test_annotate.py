@@ -13,7 +13,7 @@ import zarr
 from benchmarks.browser import annotate
 from siamjax.annotate.export import export_annotations
 from siamjax.annotate.session import Session
-from siamjax.cells import edge_clicks, find_cells
+from siamjax.data.cells import edge_clicks, find_cells
 from siamjax.io.annotations import FILE, read_annotations
 from siamjax.synthetic import loose_cells, moving_cells
 

@@ -13,8 +13,8 @@ from playwright.sync_api import expect
 
 import siamjax
 from benchmarks.browser import CHROMIUM, Tab, annotate, chromium
-from siamjax.cells import find_cells
 from siamjax.cli import main
+from siamjax.data.cells import find_cells
 from siamjax.io.annotations import Mark, paint_marks, read_annotations
 from siamjax.synthetic import moving_cells
 

@@ -8,10 +8,10 @@ from skimage import measure
 
 import siamjax
 from siamjax.api.plans import plan_training
-from siamjax.cells import build_cells
-from siamjax.collection import Collection
+from siamjax.data.cells import build_cells
+from siamjax.data.collection import Collection
+from siamjax.data.labels import separate_cells
 from siamjax.io.pairs import read_pairs
-from siamjax.labels import separate_cells
 from siamjax.models import CoMBO
 from siamjax.synthetic import loose_cells
 

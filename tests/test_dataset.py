@@ -4,12 +4,12 @@ import tifffile
 from scipy import ndimage
 
 from siamjax import InputError
-from siamjax.cells import cell_ids
-from siamjax.collection import Collection
-from siamjax.dataset import build_dataset
+from siamjax.data.cells import cell_ids
+from siamjax.data.collection import Collection
+from siamjax.data.dataset import build_dataset
+from siamjax.data.labels import boundary_weights, foreground_is_membrane
+from siamjax.imaging.scaling import scale_frame
 from siamjax.io.pairs import read_pairs
-from siamjax.labels import boundary_weights, foreground_is_membrane
-from siamjax.scaling import scale_frame
 
 
 def build(images, labels, sequence=False, **options):

@@ -13,8 +13,8 @@ from PIL import Image
 
 import siamjax
 from siamjax.annotate.session import Session
-from siamjax.cells import find_cells
 from siamjax.cli import main
+from siamjax.data.cells import find_cells
 from siamjax.exports.rois import write_rois
 from siamjax.io.stack import as_stack
 from siamjax.synthetic import loose_cells

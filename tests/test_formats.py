@@ -16,14 +16,14 @@ from test_layouts import paired, save
 import siamjax
 from siamjax import InputError
 from siamjax.cli import main
-from siamjax.collection import Collection
+from siamjax.data.collection import Collection
+from siamjax.data.labels import separate_cells
 from siamjax.io.calibration import Calibration
 from siamjax.io.pairs import read_pairs
 from siamjax.io.rasters import WHOLE, raster
 from siamjax.io.read import list_images, read_stack
 from siamjax.io.stack import as_stack
 from siamjax.io.stamps import stamp_of
-from siamjax.labels import separate_cells
 from siamjax.synthetic import loose_cells
 
 ARRAY = np.random.default_rng(0).integers(0, 4096, (3, 2, 2, 9, 11), np.uint16)  # TZCYX
@@ -173,7 +173,7 @@ def masks():
     yield Image.fromarray(IDS * np.uint16(300))
 
 
-@pytest.mark.parametrize("mask", masks())
+@pytest.mark.parametrize("mask", list(masks()))
 def test_masks_of_every_kind_give_the_same_objects(tmp_path, mask):
     mask.save(tmp_path / "a.png")
     [(_, labels)] = read_pairs(IDS, tmp_path / "a.png")

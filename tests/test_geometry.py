@@ -10,8 +10,8 @@ from matplotlib.path import Path as Polygon
 from scipy import ndimage
 from skimage import draw
 
-from siamjax.geometry import centre_and_radius, fill, outline_of, signed_area, tangled_share
-from siamjax.scaling import bin_frame
+from siamjax.imaging.geometry import centre_and_radius, fill, outline_of, signed_area, tangled_share
+from siamjax.imaging.scaling import bin_frame
 from siamjax.tracing.canvas import LANES, Tiling
 from siamjax.tracing.walk import bresenham
 

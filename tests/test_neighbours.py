@@ -11,10 +11,10 @@ from scipy import ndimage
 
 import siamjax
 from siamjax import runtime
-from siamjax.alignment import align
 from siamjax.augment import Augmentation
-from siamjax.collection import Collection, successors
-from siamjax.dataset import build_dataset
+from siamjax.data.collection import Collection, successors
+from siamjax.data.dataset import build_dataset
+from siamjax.imaging.alignment import align
 from siamjax.io.pairs import read_pairs
 from siamjax.models import SiamUNet
 from siamjax.synthetic import cell_sheet
@@ -41,7 +41,7 @@ def test_successors_stop_at_the_end_of_each_sequence():
     assert successors([0, 0, 1, 3, 3, 5]) == [1, 2, 2, 4, 4, 5]
 
 
-@pytest.mark.parametrize("fusion", ["bottom", "levels", "shared", "input"])
+@pytest.mark.parametrize("fusion", ["bottom", "shared", "input"])
 def test_each_fusion_sees_all_three_frames_of_its_own_example(fusion):
     module = SiamUNet(2, (4, 4), neighbours=2, fusion=fusion)
     frames = list(np.random.default_rng(0).random((3, 2, 8, 8, 1), np.float32))

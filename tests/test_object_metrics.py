@@ -11,7 +11,7 @@ from scipy import ndimage, optimize, spatial
 
 from siamjax import InputError, evaluate
 from siamjax.cli import main
-from siamjax.labels import separate_cells
+from siamjax.data.labels import separate_cells
 from siamjax.metrics import object_scores, objects, surface_distances, surfaces
 from siamjax.synthetic import loose_cells
 

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from skimage import segmentation
 
-from siamjax import objects, runtime
+from siamjax import runtime
+from siamjax.imaging import objects
+from siamjax.imaging.scaling import level
 from siamjax.inference.network import Network
 from siamjax.inference.programs import _enlarge
 from siamjax.inference.tiling import spans
 from siamjax.models import SiamUNet, UNet
-from siamjax.scaling import level
 from siamjax.streams import ahead
 from siamjax.training.feed import boxes
 from siamjax.training.tuning import Case, tune, with_margin

@@ -17,15 +17,15 @@ import tifffile
 import siamjax
 from siamjax.api.building import build_propagator
 from siamjax.cli import main
-from siamjax.dataset import Meaning
+from siamjax.data.dataset import Meaning
+from siamjax.imaging.resizing import Framing
+from siamjax.imaging.scaling import level, scale_frame
 from siamjax.inference.segmenter import Segmenter
 from siamjax.models import SiamUNet, UNet
 from siamjax.portable import network, pixels, trial
 from siamjax.portable.contract import INPUT, Contract
 from siamjax.portable.graph import Graph, Tensor
 from siamjax.portable.model import to_onnx
-from siamjax.resizing import Framing
-from siamjax.scaling import level, scale_frame
 
 STORED = Path(__file__).parent / "stored/format-1"
 TWO, THREE = Meaning(1, (0, 255), None, True), Meaning(2, (-1, 3, 7), None, True)
@@ -119,11 +119,11 @@ def test_siam_u_net_averaged_over_flips_and_turns(siamese):
         (UNet(3, (4, 4, 6), "valid", stem=2), THREE, {}),
         (UNet(3, **SMALL, stem=3), OBJECTS, {"tta": True}),
         (SiamUNet(2, **SMALL, previous_width=0.5), TWO, {}),
-        (SiamUNet(3, **SMALL, neighbours=2, fusion="levels", previous_width=0.5), THREE, {}),
+        (SiamUNet(3, **SMALL, neighbours=2, previous_width=0.5), THREE, {}),
         (SiamUNet(3, **SMALL, padding="valid", neighbours=2, fusion="shared"), OBJECTS, {}),
         (SiamUNet(2, **SMALL), dataclasses.replace(TWO, paired=False), {}),
     ],
-    ids=["valid", "objects", "bottom", "levels", "shared", "unpaired"],
+    ids=["valid", "objects", "bottom", "three", "shared", "unpaired"],
 )
 def test_each_option(module, meaning, options):
     assert_reproduces(segmenter(module, meaning, **options), [ODD])
@@ -166,7 +166,10 @@ def awkward_frames():
 
 @pytest.mark.parametrize("percentiles", [(1.0, 99.0), (0.0, 100.0), (0.0, 99.9)])
 def test_the_graph_scales_as_predict_does(percentiles, monkeypatch):
-    for home in ("siamjax.scaling", "siamjax.portable.pixels"):  # So that the last is sampled
+    for home in (
+        "siamjax.imaging.scaling",
+        "siamjax.portable.pixels",
+    ):  # So that the last is sampled
         monkeypatch.setattr(f"{home}._MOST_SAMPLES", 40_000)
     image = Tensor(Graph(), INPUT, np.dtype("f4"))
     ends = [onnx.helper.make_tensor_value_info(name, 1, [None] * 4) for name in (INPUT, "out")]
@@ -339,8 +342,8 @@ def test_mistakes(stored_run, plain, tmp_path, refused, monkeypatch):
     with pytest.raises(siamjax.InputError, match="`propagate`"):
         siamjax.export(build_propagator(siamjax.load_config("video")), out)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert "pip install '.[onnx]'" in refused(*start, f"--out={out}")
-    assert "pip install '.[bioimageio]'" in refused(*start, f"--out={out.with_suffix('.zip')}")
+    assert "pip install onnx onnxruntime" in refused(*start, f"--out={out}")
+    assert "bioimageio.core" in refused(*start, f"--out={out.with_suffix('.zip')}")
     assert not out.parent.exists()
 
 

@@ -17,10 +17,10 @@ from scipy import ndimage
 
 import siamjax
 from siamjax.cli import main
-from siamjax.collection import Collection
-from siamjax.instances import build_instances, plain_background, without_margin
+from siamjax.data.collection import Collection
+from siamjax.data.instances import build_instances, plain_background, without_margin
+from siamjax.imaging.scaling import scale_frame
 from siamjax.io.pairs import read_pairs
-from siamjax.scaling import scale_frame
 from siamjax.synthetic import loose_cells, moving_cells
 from siamjax.training import feed
 

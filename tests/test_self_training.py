@@ -10,11 +10,11 @@ from scipy import ndimage
 
 import siamjax
 from siamjax.api.plans import plan_training
-from siamjax.cells import build_cells, find_cells
 from siamjax.cli import main
-from siamjax.collection import Collection
+from siamjax.data.cells import build_cells, find_cells
+from siamjax.data.collection import Collection
+from siamjax.data.instances import build_instances
 from siamjax.exports.contours import rings_by_id
-from siamjax.instances import build_instances
 from siamjax.io.annotations import FILE, Change, Edit, Header, Mark, read_annotations
 from siamjax.io.pairs import read_pairs
 from siamjax.synthetic import loose_cells, moving_cells

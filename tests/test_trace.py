@@ -11,8 +11,8 @@ from PIL import Image
 from scipy import ndimage
 
 import siamjax
-from siamjax.cells import edge_clicks, find_cells
 from siamjax.cli import main
+from siamjax.data.cells import edge_clicks, find_cells
 from siamjax.synthetic import loose_cells
 
 IMAGE, IDS = loose_cells(count=20, seed=7)

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from siamjax.cells import CellScale
-from siamjax.geometry import outline_of
+from siamjax.data.cells import CellScale
+from siamjax.imaging.geometry import outline_of
 from siamjax.tracing.region import RegionMethod
 from siamjax.tracing.verdicts import Candidate, resolve
 from siamjax.tracing.walk import WalkMethod

@@ -12,7 +12,7 @@ import siamjax
 from siamjax.api import plans
 from siamjax.checkpoints import Run
 from siamjax.cli import main
-from siamjax.pictures import draw_curves
+from siamjax.reports.pictures import draw_curves
 from siamjax.synthetic import cell_sheet
 
 

@@ -16,7 +16,7 @@ from flax.traverse_util import flatten_dict
 import siamjax
 from siamjax import augment, memory, runtime
 from siamjax.api.plans import plan_training
-from siamjax.cells import find_cells
+from siamjax.data.cells import find_cells
 from siamjax.io.pairs import read_pairs
 from siamjax.io.read import list_images
 from siamjax.synthetic import cell_sheet, loose_cells

@@ -8,7 +8,7 @@ import numpy as np
 
 from siamjax.annotate.library import Library
 from siamjax.api.loading import load
-from siamjax.collection import successors
+from siamjax.data.collection import successors
 from siamjax.errors import InputError
 from siamjax.exports.contours import rings_by_id
 from siamjax.inference.segmenter import Segmenter

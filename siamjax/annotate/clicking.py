@@ -13,9 +13,9 @@ import numpy as np
 
 from siamjax.annotate.library import Library
 from siamjax.annotate.shapes import Box, beside, enclosed, meet, rings_within
+from siamjax.imaging.scaling import scale_frame
 from siamjax.io.annotations import Frame, Mark
 from siamjax.runtime import weights_digest
-from siamjax.scaling import scale_frame
 from siamjax.tracing.memo import Memo
 from siamjax.tracing.tracer import Tracer
 from siamjax.tracing.verdicts import Candidate, Trace, resolve

@@ -14,7 +14,7 @@ from siamjax.errors import InputError
 from siamjax.exports.ctc import write_ctc
 from siamjax.io import layouts
 from siamjax.io.annotations import Annotations, Frame, read_annotations
-from siamjax.overlays import draw_objects
+from siamjax.reports.overlays import draw_objects
 from siamjax.streams import OnDemand
 from siamjax.tracing.movies import Movie
 

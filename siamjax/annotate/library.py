@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from siamjax.collection import predecessors
+from siamjax.data.collection import predecessors
 from siamjax.errors import InputError
+from siamjax.imaging.scaling import Levelled, bin_frame, level
 from siamjax.io import names
 from siamjax.io.annotations import Annotations, Header, Key, Shape
 from siamjax.io.layouts import in_sequence
@@ -16,7 +17,6 @@ from siamjax.io.marked import name_below
 from siamjax.io.read import list_frames, read_stack
 from siamjax.io.stack import Stack
 from siamjax.io.stamps import state
-from siamjax.scaling import Levelled, bin_frame, level
 from siamjax.tracing.movies import find_movies
 
 TILE = 512

@@ -12,13 +12,13 @@ from ml_collections import ConfigDict
 from siamjax.api.building import propagates
 from siamjax.api.training import train, training_pairs
 from siamjax.checkpoints import Run
-from siamjax.collection import Collection, fingerprint
 from siamjax.config import as_config, flatten
+from siamjax.data.collection import Collection, fingerprint
 from siamjax.errors import DivergedError, InputError
-from siamjax.experiments import Scores, write_report
 from siamjax.io.names import some
 from siamjax.io.read import Source
 from siamjax.io.write import require_unused, write_text
+from siamjax.reports.experiments import Scores, write_report
 from siamjax.variants import Variants, read_variants, varied
 
 log = logging.getLogger(__name__)

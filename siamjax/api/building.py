@@ -5,11 +5,11 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from siamjax.augment import Augmentation
-from siamjax.cells import CellScale
+from siamjax.data.cells import CellScale
 from siamjax.errors import InputError
+from siamjax.imaging.resizing import Framing
 from siamjax.models import CoMBO, SiamUNet, UNet
 from siamjax.propagation.propagator import Propagator
-from siamjax.resizing import Framing
 from siamjax.tracing.region import RegionMethod
 from siamjax.tracing.walk import WalkMethod
 from siamjax.training.learner import Learner

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from skimage import measure, segmentation
 
+from siamjax.data.labels import foreground_is_membrane, is_probability, usual_background
 from siamjax.io.stack import Stack
 from siamjax.io.stamps import MARK, stamp_of
-from siamjax.labels import foreground_is_membrane, is_probability, usual_background
 
 _FULL = {1, 255, 65_535}  # What programs write for a binary mask's objects
 

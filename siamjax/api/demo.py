@@ -12,11 +12,11 @@ from siamjax.api.prediction import predict
 from siamjax.api.training import train
 from siamjax.config import load_config
 from siamjax.errors import InputError
+from siamjax.imaging.scaling import scale_frame
 from siamjax.io.rasters import write_stack
 from siamjax.io.read import read_stack
 from siamjax.io.stack import as_stack
-from siamjax.pictures import draw_overlay
-from siamjax.scaling import scale_frame
+from siamjax.reports.pictures import draw_overlay
 from siamjax.synthetic import cell_sheet
 
 log = logging.getLogger(__name__)

@@ -9,11 +9,11 @@ import numpy as np
 
 from siamjax.api import conventions, shapes
 from siamjax.api.video_scores import score_videos
+from siamjax.data.labels import foreground_is_membrane, is_probability, label_values
 from siamjax.errors import InputError
 from siamjax.io.pairs import read_pairs
 from siamjax.io.read import Source, as_map
 from siamjax.io.stack import Stack
-from siamjax.labels import foreground_is_membrane, is_probability, label_values
 from siamjax.metrics import (
     Confusion,
     confusion,

@@ -1,7 +1,6 @@
 """Writing a segmenter as an ONNX model or a bioimage.io package."""
 
 import dataclasses
-import importlib.util
 import logging
 import os
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 import jax
 
 from siamjax.api.loading import Model, load
-from siamjax.errors import InputError
+from siamjax.errors import InputError, require_packages
 from siamjax.inference.segmenter import Segmenter
 from siamjax.io.write import remove_drafts, replacing
 from siamjax.portable.contract import Contract
@@ -19,11 +18,7 @@ from siamjax.tracing.tracer import Tracer
 
 log = logging.getLogger(__name__)
 
-# For each suffix, the extra and the modules that it brings
-_FORMATS = {
-    ".onnx": ("onnx", ("onnx", "onnxruntime")),
-    ".zip": ("bioimageio", ("onnx", "onnxruntime", "bioimageio", "bioimageio.spec")),
-}
+_PACKAGES = {".onnx": ("onnx", "onnxruntime"), ".zip": ("onnx", "onnxruntime", "bioimageio.core")}
 _MOST_BYTES = 2**31 - 2**24  # Of weights. Protobuf's limit is 2 GiB for the whole file.
 _SMALLEST_EXAMPLE = 64
 _FAINTEST = 1e-4  # bioimageio wants a larger value somewhere in the example's result.
@@ -37,14 +32,9 @@ def _require_free(out: Path) -> None:
 
 
 def _require_format(out: Path) -> None:
-    if out.suffix.lower() not in _FORMATS:
+    if out.suffix.lower() not in _PACKAGES:
         raise InputError(f"--out={out} must end in .onnx, or in .zip for a bioimage.io package.")
-    extra, modules = _FORMATS[out.suffix.lower()]
-    if not all(map(importlib.util.find_spec, modules)):
-        raise InputError(
-            f"Exporting to {out.suffix} needs more packages. In the clone, run: "
-            f"pip install '.[{extra}]'"
-        )
+    require_packages(f"Exporting to {out.suffix}", *_PACKAGES[out.suffix.lower()])
 
 
 def _segmenter(model: Model, tta: bool | None) -> Segmenter:

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from siamjax.api.loading import Model, load
 from siamjax.checkpoints import Run
 from siamjax.config import checked, default_config
-from siamjax.dataset import Meaning
+from siamjax.data.dataset import Meaning
 from siamjax.errors import InputError
 from siamjax.inference.segmenter import Segmenter
 

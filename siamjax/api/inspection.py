@@ -26,7 +26,7 @@ _MOST_PIXELS = 2**24  # Labels are judged by their first frames, up to this many
 
 def _content(stacks: Sequence[Stack]) -> dict[str, Any]:
     """The label values and the number of objects in the first frames."""
-    from siamjax.labels import MAX_CLASSES, label_values, separate_cells
+    from siamjax.data.labels import MAX_CLASSES, label_values, separate_cells
 
     most = max(_MOST_PIXELS // math.prod(stacks[0].shape[1:3]), 1)
     frames = itertools.islice(((s.name, f[..., 0]) for s in stacks for f in s), min(most, 32))

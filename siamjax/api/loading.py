@@ -16,13 +16,13 @@ from siamjax.api.building import (
     segmenter_options,
     traces,
 )
-from siamjax.cells import CellScale
 from siamjax.checkpoints import Row, Run
 from siamjax.config import checked
-from siamjax.dataset import Meaning
+from siamjax.data.cells import CellScale
+from siamjax.data.dataset import Meaning
 from siamjax.errors import InputError
+from siamjax.imaging.objects import Cuts
 from siamjax.inference.segmenter import Segmenter
-from siamjax.objects import Cuts
 from siamjax.propagation.first_mask import FirstMask
 from siamjax.propagation.propagator import Propagator
 from siamjax.tracing.tracer import Tracer

@@ -19,16 +19,16 @@ from siamjax.api.building import (
     propagates,
     traces,
 )
-from siamjax.cells import CellDataset, CellScale, build_cells, cell_ids
-from siamjax.collection import UNPAIRED, Collection, Pairs, fingerprint
-from siamjax.dataset import Dataset, build_dataset
+from siamjax.data.cells import CellDataset, CellScale, build_cells, cell_ids
+from siamjax.data.collection import UNPAIRED, Collection, Pairs, fingerprint
+from siamjax.data.dataset import Dataset, build_dataset
+from siamjax.data.instances import Census, build_instances, without_margin
 from siamjax.errors import InputError
-from siamjax.instances import Census, build_instances, without_margin
+from siamjax.imaging.resizing import Framing
+from siamjax.imaging.scaling import level
 from siamjax.io.stamps import stamp, stamp_of
 from siamjax.propagation.first_mask import FirstFrame, FirstMask, the_object
 from siamjax.propagation.views import remember_first
-from siamjax.resizing import Framing
-from siamjax.scaling import level
 from siamjax.tracing.tracer import Tracer
 from siamjax.tracing.walk import WalkMethod
 from siamjax.training.cell_data import cells_to_device

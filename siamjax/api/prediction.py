@@ -18,7 +18,7 @@ from siamjax.api.loading import Model, load
 from siamjax.api.parts import Part, collect, own_frames
 from siamjax.api.prediction_job import Job
 from siamjax.api.propagation import predict_video
-from siamjax.collection import UNPAIRED
+from siamjax.data.collection import UNPAIRED
 from siamjax.errors import InputError, SomeFailedError
 from siamjax.inference.segmenter import Segmenter
 from siamjax.io.layouts import in_sequence

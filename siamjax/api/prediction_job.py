@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from siamjax import __version__, cluster, runtime
 from siamjax.api import outputs
 from siamjax.api.parts import Part
-from siamjax.collection import continues
+from siamjax.data.collection import continues
 from siamjax.errors import InputError
 from siamjax.inference.network import Piece
 from siamjax.inference.segmenter import Segmenter
@@ -24,7 +24,7 @@ from siamjax.io.rasters import WHOLE, raster
 from siamjax.io.read import read_stack
 from siamjax.io.stack import Stack
 from siamjax.io.stamps import digest, stamp_of, state
-from siamjax.overlays import draw_objects
+from siamjax.reports.overlays import draw_objects
 
 log = logging.getLogger(__name__)
 

@@ -23,8 +23,8 @@ from siamjax.api.building import (
 )
 from siamjax.api.fine_tuning import base_model, config_of
 from siamjax.api.video_outputs import write_video
-from siamjax.collection import Pairs
 from siamjax.config import as_config, checked, flatten
+from siamjax.data.collection import Pairs
 from siamjax.errors import InputError
 from siamjax.inference.segmenter import Segmenter
 from siamjax.io import layouts

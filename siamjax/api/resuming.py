@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from siamjax.cells import CellDataset
 from siamjax.checkpoints import Run
-from siamjax.collection import Collection, Pairs
-from siamjax.dataset import Dataset
+from siamjax.data.cells import CellDataset
+from siamjax.data.collection import Collection, Pairs
+from siamjax.data.dataset import Dataset
 from siamjax.errors import InputError
 from siamjax.io.names import some
 from siamjax.propagation.first_mask import FirstFrame

@@ -18,7 +18,7 @@ from siamjax.api.training import train
 from siamjax.config import as_config
 from siamjax.errors import InputError
 from siamjax.exports.contours import rings_by_id
-from siamjax.geometry import fill
+from siamjax.imaging.geometry import fill
 from siamjax.io.annotations import Annotations, Frame, Header, Mark
 from siamjax.io.clicks import Click
 from siamjax.io.marked import ARRAY, name_below

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import ndimage
 from skimage import measure
 
+from siamjax.data.labels import MAX_CLASSES
 from siamjax.errors import InputError
 from siamjax.io.stack import Stack
-from siamjax.labels import MAX_CLASSES
 from siamjax.metrics import object_scores, surface_distances, surfaces
 
 Frames = Sequence[np.ndarray]

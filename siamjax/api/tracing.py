@@ -18,7 +18,7 @@ from siamjax.io.names import some
 from siamjax.io.read import list_frames
 from siamjax.io.stamps import stamp_of
 from siamjax.io.write import write_csv
-from siamjax.overlays import draw_traces
+from siamjax.reports.overlays import draw_traces
 from siamjax.tracing.movies import Tracing
 from siamjax.tracing.verdicts import Trace
 

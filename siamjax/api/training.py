@@ -17,8 +17,8 @@ from siamjax.api.plans import plan_training
 from siamjax.api.propagation import first_pairs
 from siamjax.api.resuming import describe_data, require_same_data
 from siamjax.checkpoints import Run
-from siamjax.collection import Pairs
 from siamjax.config import as_config, checked, flatten
+from siamjax.data.collection import Pairs
 from siamjax.errors import InputError
 from siamjax.io.annotations import Annotations, read_annotations, record_of, write_annotations
 from siamjax.io.names import some

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from siamjax.data.labels import is_probability, marked_objects
 from siamjax.errors import InputError
 from siamjax.io.positions import long_axes
 from siamjax.io.stack import Stack
 from siamjax.io.videos import require_all_frames
-from siamjax.labels import is_probability, marked_objects
 from siamjax.metrics import davis
 
 _VOID = 255  # Beside other ids, it is background.

@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
         variants = {name: variants[name] for name in args.only}
 
     from siamjax.api.ablation import ablate
-    from siamjax.experiments import table
+    from siamjax.reports.experiments import table
 
     keep_compiled_programs()
     print(table(ablate(config, args.workdir, variants, seeds=args.seeds)))

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from siamjax.cli.options import decimals, numbers, path
-from siamjax.tables import aligned
+from siamjax.reports.tables import aligned
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,11 +3,7 @@
 import argparse
 
 from siamjax.cli.cache import keep_compiled_programs
-from siamjax.cli.options import path, words
-
-
-def numbers(text: str) -> list[float]:
-    return [float(word) for word in words(text)]
+from siamjax.cli.options import add_weight_options, decimals, path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,12 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=path, required=True, help="model.onnx, or model.zip for a bioimage.io package"
     )
-    parser.add_argument("--checkpoint", choices=("best", "latest"), default="best")
-    parser.add_argument(
-        "--tta",
-        action=argparse.BooleanOptionalAction,
-        help="average over 8 flips and turns, which is slower; by default as the run's config says",
-    )
+    add_weight_options(parser)
     parser.add_argument(
         "--neighbours",
         action="store_true",
@@ -28,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--levels",
-        type=numbers,
+        type=decimals,
         default=(),
         metavar="LOW,HIGH",
         help="scale these pixel values to 0 and 1, not each image's percentiles",

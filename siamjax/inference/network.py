@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from siamjax import alignment
+from siamjax.imaging import alignment
+from siamjax.imaging.scaling import Levelled
 from siamjax.inference.programs import programs_of
 from siamjax.inference.tiling import Span, spans
 from siamjax.models import UNet
-from siamjax.scaling import Levelled
 from siamjax.streams import ahead
 
 _LARGEST_TILE, _FEATURES = 2048, 2**24  # A tile's first level has about this many values at most.

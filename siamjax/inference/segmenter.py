@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from siamjax.collection import successors
-from siamjax.dataset import Meaning
+from siamjax.data.collection import successors
+from siamjax.data.dataset import Meaning
 from siamjax.errors import InputError
+from siamjax.imaging.objects import Cuts, mark, number
+from siamjax.imaging.resizing import Framing, resize
+from siamjax.imaging.scaling import Levelled, blank_border, level
 from siamjax.inference.network import Network, Piece
 from siamjax.io.channels import array_stack, model_stack
 from siamjax.io.stack import Stack
 from siamjax.models import UNet
-from siamjax.objects import Cuts, mark, number
-from siamjax.resizing import Framing, resize
-from siamjax.scaling import Levelled, blank_border, level
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

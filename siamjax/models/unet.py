@@ -120,9 +120,8 @@ class SiamUNet(UNet):
         previous_width: Channels of the neighbours' encoder as a share of the first one's.
         neighbours: 1 or 2.
         fusion: Where the frames meet. `bottom`, as in the thesis: the neighbours have an encoder of
-            their own, and skips come from the frame being segmented alone. `levels`: that encoder
-            gives skips too. `shared`: as `bottom`, with one encoder for all frames. `input`: the
-            frames are channels of one image.
+            their own, and skips come from the frame being segmented alone. `shared`: the same,
+            with one encoder for all frames. `input`: the frames are channels of one image.
     """
 
     previous_width: float = 1.0
@@ -155,10 +154,8 @@ class SiamUNet(UNet):
         else:
             narrow = tuple(max(1, round(width * self.previous_width)) for width in widths)
             x, skips = self._encode(frame, widths, "down", mode)
-            context, theirs = self._encode(_joined(others), narrow, "previous", mode)
+            context, _ = self._encode(_joined(others), narrow, "previous", mode)
             x = _joined([x, context])
-            if self.fusion == "levels":
-                skips = list(map(_joined, zip(skips, theirs, strict=True)))
         return self._decode(x, skips, frame.shape, mode)
 
 

@@ -71,9 +71,7 @@ class _Layers:
         x, skips = self._encode(frame, "down")
         if fusion == "shared":
             return join([x, *(self._encode(other, "down")[0] for other in others)]), skips
-        context, theirs = self._encode(join([*others]), "previous")
-        if fusion == "levels":
-            skips = [join([*pair]) for pair in zip(skips, theirs, strict=True)]
+        context, _ = self._encode(join([*others]), "previous")
         return join([x, context]), skips
 
     def logits(self, frames: list[Tensor]) -> Tensor:

@@ -1,11 +1,11 @@
-"""`siamjax.scaling` and `siamjax.resizing` as graphs, on `(batch, channels, height, width)`."""
+"""`imaging.scaling` and `imaging.resizing` as graphs, on `(batch, channels, height, width)`."""
 
 import numpy as np
 
+from siamjax.imaging.resizing import _LUMA
+from siamjax.imaging.scaling import _BLOCK, _FEWEST_BLOCKS, _MOST_SAMPLES
 from siamjax.portable.contract import CLIP
 from siamjax.portable.graph import Tensor
-from siamjax.resizing import _LUMA
-from siamjax.scaling import _BLOCK, _FEWEST_BLOCKS, _MOST_SAMPLES
 
 # Objects that debris outshines span this many steps between pixels, where white noise spans 5.
 # Smooth noise spans more, so they must also have this share of the debris's brightness.

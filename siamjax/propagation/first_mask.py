@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from siamjax.collection import fingerprint
+from siamjax.data.collection import fingerprint
+from siamjax.data.labels import marked_objects
 from siamjax.errors import InputError
 from siamjax.io.names import some
-from siamjax.labels import marked_objects
 
 
 def the_object(labels: np.ndarray, name: str, label: int | None) -> tuple[np.ndarray, int]:

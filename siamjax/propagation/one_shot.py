@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from siamjax import memory
-from siamjax.collection import Collection
-from siamjax.dataset import build_dataset
+from siamjax.data.collection import Collection
+from siamjax.data.dataset import build_dataset
+from siamjax.imaging.resizing import Framing
 from siamjax.inference.segmenter import Segmenter
 from siamjax.io.stack import as_stack
 from siamjax.io.videos import Video
-from siamjax.resizing import Framing
 from siamjax.training.feed import make_feed
 from siamjax.training.learner import Learner
 

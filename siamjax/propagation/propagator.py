@@ -14,12 +14,12 @@ from scipy import ndimage
 
 from siamjax import memory, runtime
 from siamjax.errors import InputError
+from siamjax.imaging.scaling import Levelled, level
 from siamjax.io.channels import model_stack
 from siamjax.io.videos import Video, array_video
 from siamjax.models import UNet
 from siamjax.propagation.first_mask import FirstMask
 from siamjax.propagation.views import Memory, View, flow, motion, remember_first
-from siamjax.scaling import Levelled, level
 from siamjax.training.learner import Learner
 from siamjax.training.step import TrainState, copied
 from siamjax.training.video import network_input

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import ndimage
 from skimage.registration import optical_flow_ilk
 
-from siamjax.resizing import resize
-from siamjax.scaling import Levelled
+from siamjax.imaging.resizing import resize
+from siamjax.imaging.scaling import Levelled
 from siamjax.training.video import Views
 
 _WIDTH, _MOST_ZOOM = 3.0, 1.67  # A view spans three of the object's lengths, and enlarges little.

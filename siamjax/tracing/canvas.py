@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from siamjax.augment.warp import mirror, resample
-from siamjax.cells import CellScale
-from siamjax.scaling import bin_frame
+from siamjax.data.cells import CellScale
+from siamjax.imaging.scaling import bin_frame
 
 LANES = 128  # Clicks in one call of the loop. Unused lanes cost no passes.
 _SIDES = (1024, 4096)

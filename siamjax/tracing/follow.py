@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from siamjax.errors import InputError
-from siamjax.scaling import scale_frame
+from siamjax.imaging.scaling import scale_frame
 from siamjax.tracing.motion import Look, Patch
 from siamjax.tracing.verdicts import Candidate, Trace
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import ndimage
 from skimage.feature import match_template
 
-from siamjax.geometry import centre_and_radius, outline_of
-from siamjax.scaling import bin_frame
+from siamjax.imaging.geometry import centre_and_radius, outline_of
+from siamjax.imaging.scaling import bin_frame
 from siamjax.tracing.verdicts import Seed
 
 _SEARCH = 2.5  # A cell is sought this many of its radii away, which is about its diameter.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from siamjax.collection import predecessors
+from siamjax.data.collection import predecessors
 from siamjax.io.clicks import Click
 from siamjax.io.stack import Stack
 from siamjax.tracing.follow import ENDINGS, Follower, Step

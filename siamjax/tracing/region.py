@@ -15,8 +15,8 @@ from scipy import ndimage, spatial
 from siamjax import runtime
 from siamjax.augment.fields import gaussian_blur
 from siamjax.augment.warp import linear_grid
-from siamjax.cells import CellScale
-from siamjax.geometry import centre_and_radius, outline_of
+from siamjax.data.cells import CellScale
+from siamjax.imaging.geometry import centre_and_radius, outline_of
 from siamjax.models import UNet
 from siamjax.tracing.canvas import LANES, Canvas, Tiling, advance_together
 from siamjax.tracing.memo import Memo, recall

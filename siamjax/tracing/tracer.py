@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from siamjax.errors import InputError
+from siamjax.imaging.scaling import scale_frame
 from siamjax.io.channels import array_stack, model_stack
 from siamjax.io.clicks import Click, require_inside
 from siamjax.io.stack import Stack
-from siamjax.scaling import scale_frame
 from siamjax.tracing.movies import Tracing, Track, find_movies
 from siamjax.tracing.region import RegionMethod
 from siamjax.tracing.verdicts import Trace, resolve

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
-from siamjax.geometry import cut_at_neck, outline_of
+from siamjax.imaging.geometry import cut_at_neck, outline_of
 
 # A second click on a cell counts as this likely, against a click meant for the neighbour.
 _DOUBLE_CLICK = 0.02

@@ -13,8 +13,8 @@ from skimage import draw
 
 from siamjax import runtime
 from siamjax.augment.warp import linear_grid
-from siamjax.cells import CellScale
-from siamjax.geometry import fill, tangled_share
+from siamjax.data.cells import CellScale
+from siamjax.imaging.geometry import fill, tangled_share
 from siamjax.models import CoMBO
 from siamjax.tracing.canvas import LANES, Canvas, Tiling, advance_together
 from siamjax.tracing.memo import Memo, recall

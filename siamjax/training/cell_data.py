@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from scipy import ndimage
 
-from siamjax.cells import Cell, CellDataset
-from siamjax.scaling import bin_frame, scale_frame
+from siamjax.data.cells import Cell, CellDataset
+from siamjax.imaging.scaling import bin_frame, scale_frame
 from siamjax.tracing.canvas import Canvas
 
 _POINTS = 32_768  # Of each kind, shared evenly among the cells

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from siamjax import alignment
-from siamjax.dataset import Dataset
+from siamjax.data.dataset import Dataset
+from siamjax.imaging import alignment
 
 _SHORTEST, _LONGEST = 25, 250  # Steps of a turn. Reading one takes as long as about 15.
 _WINDOW = 1024  # Frames with a longer side are cut into windows.

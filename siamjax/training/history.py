@@ -9,7 +9,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from siamjax.checkpoints import Row, Run
-from siamjax.pictures import draw_curves
+from siamjax.reports.pictures import draw_curves
 
 
 class History:

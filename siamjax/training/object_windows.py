@@ -7,8 +7,8 @@ made up from what there is.
 import numpy as np
 from scipy import ndimage
 
-from siamjax.dataset import CORE, RIM
-from siamjax.scaling import scale_frame
+from siamjax.data.dataset import CORE, RIM
+from siamjax.imaging.scaling import scale_frame
 from siamjax.training.feed import Window
 
 _RIM, _SEAM = 1, 2  # Pixels from the background, and from another object, that are no core

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from siamjax.cells import CellDataset, edge_clicks, find_cells
+from siamjax.data.cells import CellDataset, edge_clicks, find_cells
 from siamjax.metrics import object_scores
-from siamjax.overlays import draw_traces
+from siamjax.reports.overlays import draw_traces
 from siamjax.tracing.tracer import Tracer
 from siamjax.tracing.walk import WalkMethod
 from siamjax.training.loop import Validate

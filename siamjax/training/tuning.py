@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from siamjax.imaging.objects import WHOLE_FRAME, Beyond, Cuts, mark, number
 from siamjax.metrics import Confusion, confusion, object_scores, pixel_scores
-from siamjax.objects import WHOLE_FRAME, Beyond, Cuts, mark, number
 
 # A few objects favour some setting by chance, so each step away from the start must gain this,
 # divided by the root of their number; and more on frames that were trained on.

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from siamjax import runtime
-from siamjax.dataset import Dataset
+from siamjax.data.dataset import Dataset
+from siamjax.data.instances import Census
+from siamjax.imaging.objects import Beyond
+from siamjax.imaging.scaling import Levelled, level
 from siamjax.inference.network import Network
-from siamjax.instances import Census
 from siamjax.metrics import Confusion, confusion, isbi_scores, pixel_scores
-from siamjax.objects import Beyond
-from siamjax.pictures import draw_overlay
-from siamjax.scaling import Levelled, level
+from siamjax.reports.pictures import draw_overlay
 from siamjax.training.feed import boxes
 from siamjax.training.loop import Validate
 from siamjax.training.step import Task

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import stats
 
 from siamjax.io.write import write_csv, write_text
-from siamjax.pictures import draw_spread
-from siamjax.tables import aligned
+from siamjax.reports.pictures import draw_spread
+from siamjax.reports.tables import aligned
 
 Scores = dict[str, float]
 Results = Mapping[str, Sequence[Scores]]  # The runs of each variant; the first is the baseline.

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 from skimage.segmentation import find_boundaries
 
+from siamjax.imaging.scaling import scale_frame
 from siamjax.io.stamps import MARK
 from siamjax.io.write import write_png
-from siamjax.scaling import scale_frame
 
 _LONGEST_SIDE = 4096  # Larger frames are shrunk.
 # Safe for colour-blind readers

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from siamjax.data.labels import usual_background
 from siamjax.errors import InputError
 from siamjax.io.channels import model_stack
 from siamjax.io.layouts import in_sequence
 from siamjax.io.marked import Marked
 from siamjax.io.names import follows, report_gaps
 from siamjax.io.stack import Stack
-from siamjax.labels import usual_background
 from siamjax.streams import OnDemand
 
 _MOST_JUDGED = 16

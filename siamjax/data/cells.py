@@ -9,10 +9,10 @@ import numpy as np
 from scipy import ndimage
 from skimage import measure
 
-from siamjax.collection import Collection, fingerprint, split_frames
+from siamjax.data.collection import Collection, fingerprint, split_frames
+from siamjax.data.labels import label_values, separate_cells
 from siamjax.errors import InputError
-from siamjax.geometry import centre_and_radius, outline_of
-from siamjax.labels import label_values, separate_cells
+from siamjax.imaging.geometry import centre_and_radius, outline_of
 
 _FEWEST_PIXELS = 4
 _SPECK = 0.005  # Parts below this share of a typical cell's area are slips of the brush.

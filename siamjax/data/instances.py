@@ -7,12 +7,12 @@ import numpy as np
 from scipy import ndimage
 from skimage import draw
 
-from siamjax.cells import cell_ids, labelled_frames
-from siamjax.collection import Collection, fingerprint, split_frames
-from siamjax.dataset import OBJECT_CLASSES, Dataset, Meaning
+from siamjax.data.cells import cell_ids, labelled_frames
+from siamjax.data.collection import Collection, fingerprint, split_frames
+from siamjax.data.dataset import OBJECT_CLASSES, Dataset, Meaning
+from siamjax.imaging.objects import depths
+from siamjax.imaging.scaling import bin_frame, scale_frame
 from siamjax.io.annotations import Frame
-from siamjax.objects import depths
-from siamjax.scaling import bin_frame, scale_frame
 from siamjax.streams import OnDemand
 
 _MOST_BINNING = 16

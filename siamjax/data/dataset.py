@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from siamjax.collection import Collection, fingerprint, split_frames, successors
+from siamjax.data.collection import Collection, fingerprint, split_frames, successors
+from siamjax.data.labels import MAX_CLASSES, boundary_weights, foreground_is_membrane, label_values
 from siamjax.errors import InputError
+from siamjax.imaging.scaling import scale_frame
 from siamjax.io.layouts import OUTLINES
-from siamjax.labels import MAX_CLASSES, boundary_weights, foreground_is_membrane, label_values
-from siamjax.scaling import scale_frame
 from siamjax.streams import OnDemand
 
 BACKGROUND, RIM, CORE = OBJECT_CLASSES = 0, 1, 2  # What a model of objects tells apart

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 from skimage.registration import phase_cross_correlation
 
-from siamjax.scaling import bin_frame
+from siamjax.imaging.scaling import bin_frame
 
 _BINNING, _SMALLEST = 4, 32
 

@@ -1,0 +1,1 @@
+"""From paired images and labels to what a model learns from. No JAX."""

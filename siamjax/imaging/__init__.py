@@ -1,0 +1,1 @@
+"""NumPy and SciPy operations on single frames and masks."""
