@@ -43,9 +43,13 @@ def write_inputs(folder: Path) -> None:
         rows = np.column_stack([points, np.zeros(len(points))])
         np.savetxt(folder / f"{name}.csv", rows, "%g", ",", header="x,y,frame", comments="")
 
-    for name, size in (INPUTS | {"image": (SIDE, 1), "movie": (SIDE, 50)}).items():
+    for name, size in (
+        INPUTS | {"image": (SIDE, 1), "movie": (SIDE, 50), "wide": (2048, 20)}
+    ).items():
         stack(name, *size)
     stack("mask", SIDE, 1, ids)
+    stack("first", SIDE, 1, first := np.uint8(ids == 1))
+    tifffile.imwrite(folder / "wide-first.tif", np.pad(first, (0, 2048 - SIDE)))
     corners = SIDE * np.indices((5, 5)).reshape(2, -1, 1).transpose(1, 2, 0)
     clicks("one", centres[(centres < 240).all(axis=1)][:1])
     clicks("all", centres)
@@ -84,6 +88,9 @@ trace tracer small.tif --clicks=one.csv --out=traced
 trace tracer small.tif --clicks=one.csv --out=retraced
 trace tracer large.tif --clicks=many.csv --out=traced
 trace tracer movie.tif --clicks=all.csv --out=traced --follow
+propagate movie.tif --labels=first.tif --out=propagated
+propagate wide.tif --labels=wide-first.tif --out=propagated
+export cells --out=model.onnx
 evaluate first/small_labels.tif again/small_labels.tif --metrics=jaccard,instance_f1
 evaluate results/large_labels.tif traced/large_labels.tif --metrics=jaccard,instance_f1
 """  # noqa: E501

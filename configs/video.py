@@ -2,7 +2,7 @@
 
 siamjax propagate frames/ --labels=first-mask.png --out=masks
 
-A video of 100 frames takes about half a minute on two cores. docs/video.md has its scores.
+It takes under a minute for a short video on two cores. docs/video.md has its scores.
 """
 
 from ml_collections import ConfigDict

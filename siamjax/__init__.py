@@ -1,4 +1,8 @@
-"""Segment microscopy stacks, time-lapses and videos from very few labels."""
+"""Segment microscopy stacks, time-lapses and videos from very few labels.
+
+`train`, `load`, `predict`, `trace` and `evaluate` do what the commands do. `models`, `augment` and
+`metrics` work in a training loop of your own, on frames from `scale_frame`.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
     from siamjax.api.training import train
     from siamjax.cluster import join
     from siamjax.config import load_config
+    from siamjax.imaging.scaling import scale_frame
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,6 +37,7 @@ __all__ = [
     "load_config",
     "predict",
     "propagate",
+    "scale_frame",
     "self_train",
     "trace",
     "train",
@@ -48,15 +54,23 @@ _HOMES = {
     "load_config": "config",
     "predict": "api.prediction",
     "propagate": "api.propagation",
+    "scale_frame": "imaging.scaling",
     "self_train": "api.self_training",
     "trace": "api.tracing",
     "train": "api.training",
 }
 
 
+_PARTS = ("augment", "memory", "metrics", "models", "runtime")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES, *_PARTS})
+
+
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"siamjax.{_HOMES[name]}"), name)
-    if name in ("augment", "memory", "metrics", "models", "runtime"):
+    if name in _PARTS:
         return importlib.import_module(f"siamjax.{name}")
     raise AttributeError(f"module 'siamjax' has no attribute '{name}'")

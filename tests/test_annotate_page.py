@@ -4,6 +4,7 @@ If SIAMJAX_SCREENSHOTS names a folder, each step of the loop leaves a picture th
 """
 
 import os
+import queue
 from pathlib import Path
 
 import numpy as np
@@ -121,6 +122,9 @@ def test_from_no_labels_to_an_exported_automatic_result(browser, tmp_path):
         look("6-automatic")
         tab.press("e")
         tab.page.check("[value=geojson]")
+        expect(tab.page.locator("[value=annotations]")).to_be_checked()  # They have the tracks.
+        tab.page.check("[value=automatic]")
+        tab.page.fill("[name=size]", "0.5")
         look("7-export")
         tab.page.click("button[value=export]")
         tab.shows("[data-job=export]", "Exported to", 300)
@@ -132,6 +136,8 @@ def test_from_no_labels_to_an_exported_automatic_result(browser, tmp_path):
     np.testing.assert_array_equal(result, siamjax.load(work / "cells-1").segment(MOVIE))
     drawn = paint_marks([Mark(source="drawn", **mark) for mark in shown], 192, 192)
     np.testing.assert_array_equal(drawn, result[4])
+    table = np.genfromtxt(work / "export-1/movie_objects.csv", delimiter=",", names=True)
+    assert table["area_um2"].sum() == np.count_nonzero(result) / 4
     assert (work / "export-1/movie_objects.geojson").exists()
 
 
@@ -188,3 +194,22 @@ def test_page_command_and_python_agree_and_tabs_lose_nothing(browser, tracer, tr
     by_command = tifffile.imread(next((tmp_path / "out").glob("*_labels.tif")))
     np.testing.assert_array_equal(frame.labels(flagged=True), by_command)
     np.testing.assert_array_equal(by_command, tracer.trace(MOVIE[0], clicks))
+
+
+def test_the_browser_gets_the_address_from_a_private_file(browser, tmp_path, monkeypatch):
+    tifffile.imwrite(movie := tmp_path / "movie.tif", MOVIE[0])
+    opened = queue.Queue()
+
+    def serve(_, __, announce):
+        with annotate(movie, f"--workdir={tmp_path}/other") as (address, _):
+            announce(address)
+            (file,) = (tmp_path / "work").glob("*.html")
+            assert (opened.get(timeout=60), file.stat().st_mode & 0o077) == (file.as_uri(), 0)
+            (page := browser.new_page()).goto(file.as_uri(), wait_until="commit")
+            expect(page.locator("canvas").first).to_be_attached(timeout=WAIT)
+
+    monkeypatch.setattr("siamjax.annotate.server.serve", serve)
+    monkeypatch.setattr("webbrowser.open", opened.put)
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    assert main(["annotate", str(movie), f"--workdir={tmp_path}/work"]) == 0
+    assert not list((tmp_path / "work").glob("*.html"))

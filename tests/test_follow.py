@@ -150,13 +150,16 @@ def test_a_challenge_sequence_is_followed_across_its_files(tracer_run, followed,
         tifffile.imwrite(tmp_path / f"set/01/t{time + 5:03d}.tif", MOVIE[time])
     tifffile.imwrite(tmp_path / "set/01_GT/SEG/man_seg007.tif", IDS[2])
     words, out = command(tracer_run, tmp_path / "set", clicks)
-    assert main(words) == main([*words, "--export=overlay,coco"]) == 0
+    assert main(words) == main([*words, "--export=overlay,coco", "--pixel-size=0.5"]) == 0
     for name in ("01/t007_labels.tif", "01_RES/mask007.tif"):
         np.testing.assert_array_equal(tifffile.imread(out / name), followed[0][2])
+        assert siamjax.inspect(out / name)["pixel_size_um"] == [0.5, 0.5]
     assert (out / "01_RES/res_track.txt").read_text().startswith("1 5 7 0\n")
     assert (out / "01/t007_overlay.png").exists()
     first = [row for row in rows(out / "set_all-objects.csv") if row["label"] == "1"]
-    assert [int(row["area_px"]) for row in first] == [(ids == 1).sum() for ids in followed[0][:3]]
+    assert [4 * float(row["area_um2"]) for row in first] == [
+        (ids == 1).sum() for ids in followed[0][:3]
+    ]
     assert siamjax.evaluate(out, tmp_path / "set", "ctc_seg")["ctc_seg"] > 0.85
 
 

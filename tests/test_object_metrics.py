@@ -8,6 +8,7 @@ import tifffile
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import ndimage, optimize, spatial
+from skimage import segmentation
 
 from siamjax import InputError, evaluate
 from siamjax.cli import main
@@ -162,6 +163,12 @@ def test_ids_are_scored_against_the_cells_of_either_kind_of_boundary_map(movie):
     ids, names = ndimage.label(movie[1][0])[0], "v_rand_thin,jaccard,instance_f1"
     usual, inverted = (evaluate(ids, truth, names) for truth in (movie[1][0], 255 - movie[1][0]))
     assert usual == inverted == dict.fromkeys(names.split(","), pytest.approx(1))
+
+
+def test_touching_ids_are_not_merged_for_v_rand(movie):
+    truth = movie[1][0]
+    grown = segmentation.expand_labels(ndimage.label(truth)[0], 9)
+    assert grown.all() and evaluate(grown, truth, "v_rand_thin")["v_rand_thin"] > 0.99
 
 
 def test_distances_heed_the_step_between_planes(tmp_path):

@@ -166,11 +166,8 @@ def awkward_frames():
 
 @pytest.mark.parametrize("percentiles", [(1.0, 99.0), (0.0, 100.0), (0.0, 99.9)])
 def test_the_graph_scales_as_predict_does(percentiles, monkeypatch):
-    for home in (
-        "siamjax.imaging.scaling",
-        "siamjax.portable.pixels",
-    ):  # So that the last is sampled
-        monkeypatch.setattr(f"{home}._MOST_SAMPLES", 40_000)
+    for home in ("imaging.scaling", "portable.pixels"):  # So that the last is sampled
+        monkeypatch.setattr(f"siamjax.{home}._MOST_SAMPLES", 40_000)
     image = Tensor(Graph(), INPUT, np.dtype("f4"))
     ends = [onnx.helper.make_tensor_value_info(name, 1, [None] * 4) for name in (INPUT, "out")]
     model = image.graph.model(

@@ -29,7 +29,9 @@ def check_formats(formats: Sequence[Any], *, tracks: bool) -> None:
         raise InputError("The automatic model does not link cells through time. Leave out ctc.")
 
 
-def export_annotations(record: str, out: str, formats: Sequence[str]) -> None:
+def export_annotations(
+    record: str, out: str, formats: Sequence[str], pixel_size: float | None = None
+) -> None:
     """Write labels and a table for each image with annotations, and the chosen `FORMATS`."""
     found = read_annotations(Path(record))
     library = Library(found.input, found.header)
@@ -39,7 +41,11 @@ def export_annotations(record: str, out: str, formats: Sequence[str]) -> None:
         own[name][index] = frame
     exports = [name for name in formats if name in outputs.EXPORTS]
     roles = ["labels", "objects", *outputs.export_roles(exports)]
-    options: dict[str, Any] = {"command": "annotate", "zarr": "zarr" in formats}
+    options: dict[str, Any] = {
+        "command": "annotate",
+        "zarr": "zarr" in formats,
+        "pixel_size": pixel_size,
+    }
     plans = outputs.plan_outputs(found.input, library.files, Path(out), roles, exports, **options)
     work = [row for row in zip(plans, library.stacks, own.values(), strict=True) if row[2]]
     with tqdm(total=len(found.frames)) as bar:
@@ -67,11 +73,9 @@ def _write_movies(found: Annotations, library: Library, plans: list[outputs.Outp
             frames.append(own)
     planned = plan_movies(library.stacks, movies, library.places, dict(enumerate(plans)))
     for movie, own in zip(planned, frames, strict=True):
-        first, scale = (
-            layouts.frame_number(movie.own.file),
-            library.stacks[movie.movie.places[0][0]].calibration,
-        )
-        _write_tracks(movie.paths[1], own, first=first or 0, scale=scale)
+        image = movie.own.calibrated(library.stacks[movie.movie.places[0][0]])
+        first = layouts.frame_number(movie.own.file) or 0
+        _write_tracks(movie.paths[1], own, first=first, scale=image.calibration)
 
 
 def _write_tracks(folder: Path, frames: list[Frame], **options: Any) -> None:

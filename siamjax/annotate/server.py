@@ -63,7 +63,7 @@ async def _arguments(request: Request, action: Callable[..., Any]) -> dict[str, 
     for name, value in fields.items():
         wanted = signature.parameters[name].annotation
         kinds = typing.get_args(wanted) or (wanted,)
-        if type(value) not in kinds and (type(value), wanted) != (int, float):
+        if type(value) not in kinds and not (type(value) is int and float in kinds):
             raise InputError(f"The field {name} must be {_WORDS.get(kinds[0], 'a list')}.")
     return dict(fields)
 

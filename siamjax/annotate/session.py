@@ -19,6 +19,7 @@ from siamjax.annotate.jobs import Job
 from siamjax.annotate.opening import open_workdir
 from siamjax.api.building import traces
 from siamjax.api.loading import load
+from siamjax.api.outputs import require_pixel_size
 from siamjax.config import load_config
 from siamjax.errors import InputError
 from siamjax.io.annotations import Mark, write_annotations
@@ -26,7 +27,12 @@ from siamjax.tracing.tracer import Tracer
 
 EFFORTS = {"quick": 1 / 3, "normal": 1, "long": 3}  # Times the config's steps
 _LINGER = 0.25  # Seconds on a frame, after which it is likely to be clicked
-_ENDINGS = {"lost": "lost", "left": "left the image", "divided": "divided", "met": "met an outline"}
+_ENDINGS = {
+    "lost": "lost",
+    "left": "left the image",
+    "divided": "divided",
+    "met": "stopped at an outline that was there before",
+}
 
 Place = str | os.PathLike[str]
 
@@ -202,11 +208,12 @@ class Session:
 
         return self._start("follow", work)
 
-    def export(self, what: str, formats: list) -> Job:
+    def export(self, what: str, formats: list, pixel_size: float | None = None) -> Job:
         """Write the `annotations`, or the `automatic` model's objects, to a new folder."""
         if what not in ("annotations", "automatic"):
             raise InputError("Export either annotations or automatic.")
         check_formats(formats, tracks=what == "annotations")
+        require_pixel_size(pixel_size)
         run = self.require_automatic().run if what == "automatic" else None
         with self.editor.lock:
             labels = self.journal.state.copy()
@@ -215,15 +222,14 @@ class Session:
 
         def work(job: Job) -> str:
             with folders.fresh(self.workdir, "export") as out:
+                options: dict[str, Any] = {"out": out, "pixel_size": pixel_size}
                 if run:
-                    options = {"model": run, "images": self.library.source, **self._reading()}
+                    options |= {"model": run, "images": self.library.source, **self._reading()}
                     options |= {"export": [f for f in formats if f != "zarr"]}
-                    job.in_child(
-                        "predict", "Segmenting", out=out, zarr="zarr" in formats, **options
-                    )
+                    job.in_child("predict", "Segmenting", zarr="zarr" in formats, **options)
                 else:
                     record = write_annotations(out / folders.SNAPSHOT, labels)
-                    job.in_child("export", "Exporting", record=record, out=out, formats=formats)
+                    job.in_child("export", "Exporting", record=record, formats=formats, **options)
             return f"Exported to {out}"
 
         return self._start("export", work)

@@ -88,3 +88,10 @@ def object_frames(
     used = set(map(int, highest)) - {0}
     binary = plain and (len(used) < 2 or used <= _FULL)
     return [frame != 0 for frame in frames] if binary else frames
+
+
+def parted(ids: np.ndarray) -> np.ndarray:
+    """The mask of a frame's objects, with a line of background wherever two of them touch."""
+    framed = np.pad(ids, ((1, 0), (1, 0)))
+    seams = ((other != ids) & (other != 0) for other in (framed[:-1, 1:], framed[1:, :-1]))
+    return np.asarray((ids != 0) & ~np.logical_or(*seams))

@@ -167,6 +167,9 @@ def evaluate(
     }
     if set(names) & set(isbi.NAMES):
         soft, cells, valid = ([every[i] for i in chosen] for every in (chances, positive, known))
+        if as_objects:  # Touching objects have no membrane between them yet.
+            ids = conventions.object_frames(predictions, known, ignore_label)
+            soft = [conventions.parted(ids[i] * found[i]) for i in chosen]
         scores |= _isbi_scores(soft, cells, valid, membrane)
     if of_shapes:
         if volume:

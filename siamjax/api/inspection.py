@@ -31,10 +31,11 @@ def _content(stacks: Sequence[Stack]) -> dict[str, Any]:
     most = max(_MOST_PIXELS // math.prod(stacks[0].shape[1:3]), 1)
     frames = itertools.islice(((s.name, f[..., 0]) for s in stacks for f in s), min(most, 32))
     values: set[int] = set()
-    count = objects = ids = 0
+    count = objects = ids = blank = 0
     for name, frame in frames:
         found = label_values(frame[None], name)
         values, count, ids = values | found, count + 1, ids + len(found) - 1
+        blank += len(found) < 2
         objects += int(separate_cells(frame).max())
     kind = "binary" if len(values) <= 2 else "classes"
     if len(values) > MAX_CLASSES or (len(values) > 2 and objects < 1.2 * ids):
@@ -44,6 +45,7 @@ def _content(stacks: Sequence[Stack]) -> dict[str, Any]:
         "values": sorted(values) if len(values) <= MAX_CLASSES else None,
         "objects": objects,
         "frames_judged": count,
+        "blank_frames": blank,
     }
 
 

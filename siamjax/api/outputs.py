@@ -44,6 +44,11 @@ def export_names(export: str | Sequence[str]) -> list[str]:
     return names
 
 
+def require_pixel_size(size: float | None) -> None:
+    if size is not None and not 1e-6 <= size <= 1e6:
+        raise InputError(f"The pixel size must be a length in µm, such as 0.65, not {size}.")
+
+
 @dataclasses.dataclass(frozen=True)
 class Outputs:
     """The results of one input file.
@@ -56,6 +61,7 @@ class Outputs:
         zarr: Whether images are OME-Zarr, not TIFF.
         command: The one that writes them.
         subject: What they show, if one input can have several such results.
+        pixel_size: In µm, in place of the input's.
     """
 
     source: Path
@@ -65,6 +71,14 @@ class Outputs:
     zarr: bool
     command: str
     subject: str = ""
+    pixel_size: float | None = None
+
+    def calibrated(self, image: Stack) -> Stack:
+        """The input, with the scale that its results get."""
+        if self.pixel_size is None:
+            return image
+        scale = image.calibration._replace(height=self.pixel_size, width=self.pixel_size)
+        return dataclasses.replace(image, calibration=scale)
 
     def path(self, role: str) -> Path:
         if role == "mask":  # As DAVIS names them
@@ -121,14 +135,16 @@ class Outputs:
     ) -> Iterator[Callable[[int, np.ndarray], None]]:
         """Takes each frame's index and 2-D ids. The table and the outlines follow at its end."""
         self.remove_exports(len(image))
-        with raster(self.path("labels"), image, None, stamp=self.stamp(*keys)) as put:
+        with raster(
+            self.path("labels"), self.calibrated(image), None, stamp=self.stamp(*keys)
+        ) as put:
             yield lambda frame, ids: put(frame, WHOLE, ids[..., None])
         self.write_table(image)
         self.write_outlines(image, exports)
 
     def write_table(self, image: Stack) -> None:
         """Measure the written objects, in all the input's channels."""
-        every_channel = read_stack(self.file, axes=image.axes)
+        every_channel = self.calibrated(read_stack(self.file, axes=image.axes))
         table.write_table(self.path("objects"), every_channel, self.labels(image))
 
     def write_outlines(self, image: Stack, exports: Sequence[str]) -> None:
@@ -151,7 +167,7 @@ class Outputs:
             return stored.frame(t * stored.sizes.get("Z", 1) + z if self.zarr else index)
 
         return dataclasses.replace(
-            stored, sizes=image.sizes, calibration=image.calibration, frame=frame
+            stored, sizes=image.sizes, calibration=self.calibrated(image).calibration, frame=frame
         )
 
 
@@ -208,6 +224,7 @@ def plan_outputs(
     command: str,
     zarr: bool,
     subject: str = "",
+    pixel_size: float | None = None,
 ) -> list[Outputs]:
     """The outputs of each file, once it is sure that writing them loses nothing.
 
@@ -219,14 +236,15 @@ def plan_outputs(
         exports: Those that were asked for.
         command: A result of this command from the same input may be replaced.
         zarr: Whether images are OME-Zarr, not TIFF.
-        subject: See `Outputs`.
+        subject, pixel_size: See `Outputs`.
     """
+    require_pixel_size(pixel_size)
     if out.exists() and not out.is_dir():
         raise InputError(f"--out={out} is a file. Give a folder.")
     root = layouts.base(source) if layouts.is_folder(source) else source.parent
     names = (file.relative_to(root).with_suffix("").as_posix() for file in files)
     plans = [
-        Outputs(source, f, out, name, zarr, command, subject)
+        Outputs(source, f, out, name, zarr, command, subject, pixel_size)
         for f, name in zip(files, names, strict=True)
     ]
     owners: dict[str, Path] = {}

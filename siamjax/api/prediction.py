@@ -121,6 +121,7 @@ def predict(
     tta: bool | None = None,
     export: str | Sequence[str] = (),
     zarr: bool = False,
+    pixel_size: float | None = None,
     progress: bool = True,
 ) -> list[Path]:
     """Segment a file, or each image of a folder, and return the result files in `out`.
@@ -138,6 +139,7 @@ def predict(
         tta: Average over the eight flips and turns; by default as the run's config says.
         export: Any of `rois`, `geojson`, `coco` and `overlay`, for a model that finds objects.
         zarr: Write images as OME-Zarr, not TIFF.
+        pixel_size: In µm, for the results, if the files state none or a wrong one.
         progress: Show a progress bar.
 
     Raises:
@@ -148,8 +150,10 @@ def predict(
     files = outputs.without_results(list_frames(source), source, out)
     segmenter = load(model) if isinstance(model, str | os.PathLike) else model
     if isinstance(segmenter, Propagator):
-        if exports or tta or jax.process_count() > 1:
-            raise InputError("A run of the preset video takes no --export, --tta or --processes.")
+        if exports or tta or pixel_size or jax.process_count() > 1:
+            raise InputError(
+                "A run of the preset video takes no --export, --tta, --pixel-size or --processes."
+            )
         return predict_video(segmenter, source, files, out, zarr=zarr, axes=axes, channel=channel)
     if not isinstance(segmenter, Segmenter):
         raise InputError("This run is a tracer, which needs clicks. Use `trace` with --clicks.")
@@ -162,10 +166,14 @@ def predict(
         *["labels", "objects"] * meaning.has_objects,
     ]
     every = roles + outputs.export_roles(exports)
-    plans = outputs.plan_outputs(source, files, out, every, exports, command="predict", zarr=zarr)
+    plans = outputs.plan_outputs(
+        source, files, out, every, exports, command="predict", zarr=zarr, pixel_size=pixel_size
+    )
     segmenter = dataclasses.replace(segmenter, tta=segmenter.tta if tta is None else tta)
     job = Job(segmenter, plans, roles, exports, axes, channel, sequence)
 
+    if meaning.membrane == meaning.values[0] and meaning.maps == 1:
+        log.info("As in the labels, the membranes are dark in the maps: those show the cells.")
     if segmenter.takes_pairs:
         report_gaps([name for name in map(str, files) if sequence or in_sequence(name)])
     if margin := segmenter.cuts.margin:

@@ -81,7 +81,7 @@ class Job:
     def stamp(self, index: int) -> str:
         """It changes with anything that changes this file's results."""
         files = [state(self.plans[n].file) for n in self._near(index)]
-        return self.plans[index].stamp(digest(self._digest, files))
+        return self.plans[index].stamp(digest(self._digest, files, self.plans[index].pixel_size))
 
     def is_done(self, index: int) -> bool:
         """Whether a file has all but the exports, which need no network."""
@@ -154,7 +154,9 @@ class Job:
         def opened(role: str, dtype: np.dtype | None, channels: int = 1) -> Any:
             if role not in self.roles:
                 return contextlib.nullcontext()
-            return raster(plan.path(role), stack, dtype, channels=channels, stamp=stamp)
+            return raster(
+                plan.path(role), plan.calibrated(stack), dtype, channels=channels, stamp=stamp
+            )
 
         # The probabilities appear last, so their stamp shows that all of this file's results do.
         with opened("prob", np.dtype(np.float32), meaning.maps) as prob:

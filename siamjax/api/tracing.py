@@ -82,6 +82,7 @@ def trace(
     channel: int | None = None,
     export: str | Sequence[str] = (),
     zarr: bool = False,
+    pixel_size: float | None = None,
     follow: bool = False,
     sequence: bool = False,
     progress: bool = True,
@@ -97,6 +98,7 @@ def trace(
         channel: Use only this channel.
         export: Any of `rois`, `geojson`, `coco` and `overlay`.
         zarr: Write the labels as OME-Zarr, not TIFF.
+        pixel_size: In µm, for the results, if the files state none or a wrong one.
         follow: Follow each cell through the later frames of its stack, or of the folder's
             numbered images. All of a clicked movie's files then get outputs.
         sequence: With `follow`, numbered stacks are the parts of one movie.
@@ -112,7 +114,9 @@ def trace(
     )
     roles = ["labels", "traces", "objects", *outputs.export_roles(exports)]
     clicked = [Path(tracing.stacks[file].name) for file in tracing.files]
-    planned = outputs.plan_outputs(source, clicked, out, roles, exports, command="trace", zarr=zarr)
+    planned = outputs.plan_outputs(
+        source, clicked, out, roles, exports, command="trace", zarr=zarr, pixel_size=pixel_size
+    )
     plans = dict(zip(tracing.files, planned, strict=True))
     movies = plan_movies(tracing.stacks, tracing.movies, every, plans) if follow else []
     written = [

@@ -74,7 +74,7 @@ class MovieOutputs:
             {track.label: track.parent for track in tracks},
             first=layouts.frame_number(self.own.file) or 0,
             stamp=self.own.stamp(),
-            scale=tracing.stacks[places[0][0]].calibration,
+            scale=stacks[places[0][0]].calibration,
         )
 
     def report(self) -> None:

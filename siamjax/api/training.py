@@ -148,7 +148,7 @@ def train(
     pairs = _read_pairs(config, images, labels, annotations)
     plan = plan_training(config, pairs, run.path / "overlays", store)
     dataset = plan.dataset
-    held_out = some(dataset.validation) or "none"
+    held_out = f"frame(s) number {some(dataset.validation)}" if dataset.validation else "none"
     log.info("Training on %d frame(s), validating on %s.", len(dataset.train), held_out)
     data = describe_data(dataset, pairs)
     if done:

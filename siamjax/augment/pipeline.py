@@ -13,11 +13,17 @@ from siamjax.augment.warp import affine_matrix, displace, linear_grid, resample
 
 
 class Sample(NamedTuple):
-    """What a warp moves together."""
+    """What a warp moves together.
 
-    frames: tuple[jax.Array, ...]  # Each (height, width, channels); the first is segmented.
-    labels: jax.Array  # (height, width) class indices
-    weights: jax.Array  # (height, width) loss weights; 0 marks ignored pixels
+    Attributes:
+        frames: Each `(height, width, channels)`: the one to segment, then its neighbours.
+        labels: `(height, width)` class indices.
+        weights: `(height, width)` loss weights; 0 marks ignored pixels.
+    """
+
+    frames: tuple[jax.Array, ...]
+    labels: jax.Array
+    weights: jax.Array
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,7 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _content(found: dict[str, Any]) -> str:
     values = f"the values {found['values']}" if found["values"] else "many values"
     objects = f"{found['objects']} object(s) in the first {found['frames_judged']} frame(s)"
-    return f"{found['kind']}, with {values}; {objects}"
+    blank = f", of which {found['blank_frames']} are blank" * bool(found["blank_frames"])
+    return f"{found['kind']}, with {values}; {objects}{blank}"
 
 
 def _lines(found: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -64,3 +64,6 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
         "--export", default="", help="also write objects as any of rois,geojson,coco,overlay"
     )
     parser.add_argument("--zarr", action="store_true", help="write images as OME-Zarr, not TIFF")
+    parser.add_argument(
+        "--pixel-size", type=float, metavar="UM", help="in micrometres; by default as the files say"
+    )

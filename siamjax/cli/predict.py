@@ -29,6 +29,7 @@ def run(args: argparse.Namespace) -> None:
         tta=args.tta,
         export=args.export,
         zarr=args.zarr,
+        pixel_size=args.pixel_size,
     )
     if not args.process:
         print(*written, sep="\n")

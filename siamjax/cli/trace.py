@@ -26,9 +26,17 @@ def run(args: argparse.Namespace) -> None:
     from siamjax.api.tracing import trace
 
     keep_compiled_programs()
-    options = {"channel": args.channel, "export": args.export, "zarr": args.zarr}
-    options |= {"follow": args.follow, "sequence": bool(args.sequence)}
-    print(
-        *trace(args.run, args.input, args.clicks, args.out, axes=args.axes or "", **options),
-        sep="\n",
+    written = trace(
+        args.run,
+        args.input,
+        args.clicks,
+        args.out,
+        axes=args.axes or "",
+        channel=args.channel,
+        sequence=bool(args.sequence),
+        follow=args.follow,
+        export=args.export,
+        zarr=args.zarr,
+        pixel_size=args.pixel_size,
     )
+    print(*written, sep="\n")

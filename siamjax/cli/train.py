@@ -9,7 +9,9 @@ from siamjax.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=path, help="a preset, such as cells, or a config file")
+    parser.add_argument(
+        "--config", type=path, help="cells, membranes, tracer, video, a paper's preset, or a file"
+    )
     parser.add_argument(
         "--workdir", type=path, required=True, help="the run folder; an existing run resumes"
     )
@@ -66,4 +68,16 @@ def run(args: argparse.Namespace) -> None:
     else:
         model = train(config, args.workdir)
     if not args.process:
-        print(f"The run is in {args.workdir}. Its best checkpoint is that of step {model.step}.")
+        print(f"The run is in {args.workdir}. {_result(args.workdir, model.step)}")
+
+
+def _result(workdir: str, step: int) -> str:
+    from siamjax.checkpoints import Run
+
+    row = Run(workdir).rows()[step]
+    scores = [f"{name[4:]} {x:.3f}" for name, x in row.items() if name.startswith("val_")]
+    if not scores:
+        return "No frame was held out, so it has no score; see --config.data.val_frames."
+    return (
+        f"Its best checkpoint, of step {step}, has on the validation frames: {', '.join(scores)}."
+    )

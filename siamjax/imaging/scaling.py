@@ -60,7 +60,7 @@ def level(frame: np.ndarray, percentiles: tuple[float, float]) -> Levelled:
     return Levelled(frame, *np.array(bounds, kind).T)
 
 
-def scale_frame(frame: np.ndarray, percentiles: tuple[float, float]) -> np.ndarray:
+def scale_frame(frame: np.ndarray, percentiles: tuple[float, float] = (1.0, 99.9)) -> np.ndarray:
     """Map two percentiles of each channel of `(height, width, channels)` to 0 and 1."""
     return level(frame, percentiles).scaled()
 

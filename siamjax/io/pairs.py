@@ -100,6 +100,8 @@ def match(first: _Item, second: _Item, role: tuple[str, ...], *, quiet: bool = F
         )
     taken = {file.resolve() for file in own.values()}  # One folder may hold both.
     labels = _named(second, names.LABELS, but=taken, outlines=True)
+    if scoring and len(own) == 1 and not folders[1]:  # One result, and the one truth named for it
+        return [(next(iter(own.values())), second)]
     if not own.keys() & labels.keys():
         a, b = (s if isinstance(s, Path) else "the array" for s in (first, second))
         raise InputError(
@@ -162,7 +164,8 @@ def _read_pair(
     if image.shape[:3] != label.shape[:3]:
         raise InputError(
             f"{name} has (frames, height, width) = {image.shape[:3]}, but {mark_name} has "
-            f"{label.shape[:3]}. They must be equal; if an axis was misread, give --axes."
+            f"{label.shape[:3]}. They must be equal, with blank planes for unlabelled frames. "
+            "If an axis was misread, give --axes."
         )
     return image, label
 

@@ -116,6 +116,8 @@ class UNet(nn.Module):
 class SiamUNet(UNet):
     """A U-Net that also sees the frame before and, with two `neighbours`, the one after.
 
+    It is called as `(frame, previous, following=None, train=False)`, all of one shape.
+
     Attributes:
         previous_width: Channels of the neighbours' encoder as a share of the first one's.
         neighbours: 1 or 2.

@@ -54,6 +54,7 @@ function show() {
     accept.hidden = mark.status === "ok";
     accept.firstChild.data = isFilled(mark) ? "Accept" : "Dismiss";
     document.querySelector('[data-do="deleteOnward"]').hidden = here().movie.at(-1) === state.frame;
+    document.querySelector('[data-do="followOneBack"]').hidden = here().movie[0] === state.frame || mark.status !== "ok";
     document.querySelector('[data-do="followOne"]').hidden = here().movie.at(-1) === state.frame || mark.status !== "ok";
     document.querySelector('[data-do="delete"]').hidden = !isFilled(mark);
     $("selection").classList.toggle("flagged", mark.status !== "ok");

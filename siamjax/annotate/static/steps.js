@@ -29,8 +29,15 @@ function showJob(box) {
   box.dataset.phase = phase;
 }
 
+// Whether most frames of this movie have outlines, which are then a result of their own.
+function followed() {
+  const { movie } = here();
+  return movie.length > 1 && 2 * movie.filter((frame) => counts(frame).objects).length > movie.length;
+}
+
 function cellsNote(total) {
   if (state.automatic) return state.found ? `It finds ${some(state.found.length, "object")} in this frame.` : "Finding this frame's objects…";
+  if (followed() && !state.status.cells) return "Only needed for other images, or cells that you did not click. It links no frames.";
   if (total.complete) return `It learns cells from ${some(total.frames, "frame")}, and background from ${total.complete} marked complete.`;
   return "It needs no clicks. Mark a frame complete first, so that it can learn the background.";
 }
@@ -67,7 +74,7 @@ function showSteps() {
     cells: Boolean(cells),
     export: job?.kind === "export" && job.state === "done",
   };
-  const now = done.export ? null : cells ? "export" : Object.keys(done).find((name) => !done[name]);
+  const now = done.export ? null : cells || followed() ? "export" : Object.keys(done).find((name) => !done[name]);
   for (const name of Object.keys(done)) {
     $(`step-${name}`).classList.toggle("done", done[name] && (name !== "follow" || isMovie));
     $(`step-${name}`).classList.toggle("now", name === now);
@@ -84,15 +91,16 @@ function startExport() {
   const tracks = form.querySelector('[value="ctc"]');
   const adjust = () => {
     automatic.disabled = !state.status.cells;
-    if (!$("export").open) (state.automatic ? automatic : mine).checked = true;
+    if (!$("export").open) (state.automatic && !followed() ? automatic : mine).checked = true;
     tracks.disabled = automatic.checked;
   };
   on("state", adjust);
   form.addEventListener("change", adjust);
   form.addEventListener("submit", ({ submitter }) => {
     const chosen = new FormData(form);
-    if (submitter.value) act("export", { what: chosen.get("what"), formats: chosen.getAll("format") });
+    if (submitter.value) act("export", { what: chosen.get("what"), formats: chosen.getAll("format"), pixel_size: Number(chosen.get("size")) || null });
   });
+  form.size.placeholder = state.project.images[0].microns ? "as in the file" : "not known";
   $("workdir").textContent = state.project.workdir;
 }
 
