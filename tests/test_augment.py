@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 
 import jax
@@ -11,6 +12,7 @@ from scipy import ndimage
 
 import siamjax
 from siamjax import augment as aug
+from siamjax.api.building import augmentation
 from siamjax.synthetic import cell_sheet
 
 KEY = jax.random.key(0)
@@ -41,9 +43,7 @@ def dense_egt(image, sigma, alpha, beta, stride):
 
 
 def thesis_settings(**changes):
-    options = siamjax.load_config("isbi_siamunet").augment.to_dict() | changes
-    del options["self_pair"]
-    return aug.Augmentation(**options)
+    return dataclasses.replace(augmentation(siamjax.load_config("isbi_siamunet")), **changes)
 
 
 def sample_of(image, labels, weights=None):

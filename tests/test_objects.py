@@ -132,7 +132,7 @@ def test_tuning_parts_merged_objects_and_otherwise_keeps_the_start():
         case = Case(inside, inside * np.where(seam, bridge, 1), ids, ids >= 0)
         found = tune([case], objects.Cuts())
         assert (found["core_threshold"], found["threshold"]) == (expected, 0.5)
-        assert found["val_instance_f1"] == 1
+        assert (found["val_instance_f1"] == 1) == (expected == 0.7)  # Untuned, so not flattered
 
 
 @pytest.mark.parametrize("labelled", [False, True])

@@ -62,7 +62,7 @@ def test_a_folder_gives_one_file_per_image(model, movie, tmp_path, sequence):
     images = movie[0][:3]
     for number, image in enumerate(images, start=9):
         tifffile.imwrite(tmp_path / f"t{number}.tif", image)
-    written = siamjax.predict(model, tmp_path, tmp_path / "out", sequence=sequence)[::3]
+    written = siamjax.predict(model, tmp_path, tmp_path / "out", sequence=sequence)[:-1:3]
     assert [path.name for path in written] == ["t9_prob.tif", "t10_prob.tif", "t11_prob.tif"]
     expected = model.predict(images) if sequence else [model.predict(image) for image in images]
     np.testing.assert_allclose([tifffile.imread(path) for path in written], expected, atol=1e-5)
@@ -71,7 +71,7 @@ def test_a_folder_gives_one_file_per_image(model, movie, tmp_path, sequence):
 def test_no_output_replaces_an_input_or_another_output(model, tmp_path):
     for name in ("a.tif", "a_prob.tif"):
         (tmp_path / name).touch()
-    with pytest.raises(InputError, match=r"would replace .*a_prob\.tif"):
+    with pytest.raises(InputError, match=r"could replace .*a_prob\.tif"):
         siamjax.predict(model, tmp_path, tmp_path)
     (tmp_path / "A.png").touch()
     with pytest.raises(InputError, match="same output name"):

@@ -115,7 +115,9 @@ def test_two_processes_share_files_and_frames(stored_run, tmp_path):
             assert process.returncode == 2
     with pytest.raises(siamjax.SomeFailedError) as alone:
         siamjax.predict(run, folder, tmp_path / "one", export="geojson")
-    assert {p.name for p in (tmp_path / "two").iterdir()} == {p.name for p in alone.value.written}
+    assert {p.name for p in (tmp_path / "two").iterdir() if p.name != ".siamjax"} == {
+        p.name for p in alone.value.written
+    }
     for path in alone.value.written:
         shared = tmp_path / "two" / path.name
         if path.suffix == ".tif":

@@ -258,7 +258,7 @@ def test_one_name_in_two_subfolders(cells, folder, tmp_path):
     for well in ("A1", "B2"):
         shutil.copytree(folder, tmp_path / "plate" / well)
     written = siamjax.predict(cells, tmp_path / "plate", tmp_path / "out")
-    assert len(set(written)) == 18 and tmp_path / "out/B2/a_labels.tif" in written
+    assert len(set(written)) == 19 and tmp_path / "out/B2/a_labels.tif" in written
 
 
 def test_a_long_stack_needs_no_more_memory_than_a_short_one(cells, tmp_path):

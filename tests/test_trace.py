@@ -101,7 +101,7 @@ def test_the_command_writes_what_python_returns(tracer_run, tracer, folder, caps
     assert stack.any(axis=(1, 2)).tolist() == [False, True]
     table = list(csv.DictReader((out / "a_traces.csv").read_text().splitlines()))
     assert [int(row["row"]) for row in table] == list(range(2, len(MIDDLES) + 2))
-    assert [int(row["area"]) for row in table] == np.bincount(labels.ravel())[1:].tolist()
+    assert [int(row["area_px"]) for row in table] == np.bincount(labels.ravel())[1:].tolist()
     for name in ("a_overlay.png", "b_overlay_1.png"):
         assert np.ptp(np.asarray(Image.open(out / name)), axis=-1).any()  # It has coloured marks.
     assert main(words) == 0  # Its own results may be replaced.

@@ -107,7 +107,7 @@ def ablate(
         held_out = _last_third(source)
         log.info("Holding out the last third of the labelled frames: %s.", some(held_out))
     base = {key: repr(x) for key, x in flatten(config) if key not in _FREE}
-    pixels, masks = ((frames[n] for n in source.names) for frames in (source.pixels, source.masks))
+    pixels, masks = (map(x.__getitem__, source.names) for x in (source.pixels, source.masks))
     base["the digest of the images and labels"] = fingerprint((), pixels, masks)[:12]
     finished = _finished(folder, base)
     _store(folder, base, finished)

@@ -53,7 +53,7 @@ def _background(truth: Stack, ignore: int | None, membrane: str) -> int:
 
 def _swapped(stack: Stack, value: int) -> Stack:
     def swap(frame: np.ndarray) -> np.ndarray:
-        return np.select([frame == value, frame == 0], [0, value], frame).astype(frame.dtype)
+        return np.where(frame == 0, value, frame * (frame != value)).astype(frame.dtype)
 
     return stack.mapped(swap, channels=1, dtype=stack.dtype)
 
