@@ -37,7 +37,7 @@ function followed() {
 
 function cellsNote(total) {
   if (state.automatic) return state.found ? `It finds ${some(state.found.length, "object")} in this frame.` : "Finding this frame's objects…";
-  if (followed() && !state.status.cells) return "Only needed for other images, or cells that you did not click. It links no frames.";
+  if (followed() && !state.status.cells) return `Only needed for other images, or cells that you did not click.${total.complete ? "" : " Mark a frame complete first."}`;
   if (total.complete) return `It learns cells from ${some(total.frames, "frame")}, and background from ${total.complete} marked complete.`;
   return "It needs no clicks. Mark a frame complete first, so that it can learn the background.";
 }
