@@ -155,8 +155,27 @@ MASKS = {
 
 @pytest.mark.parametrize("truth", MASKS.values(), ids=MASKS)
 def test_a_truth_is_read_as_training_reads_it(truth):
-    assert counts(CELLS, truth) == counts(truth, truth) == (CELLS.max(), 0, 0)
+    assert counts(CELLS, truth) == (CELLS.max(), 0, 0)
+    assert counts(truth, truth)[1:] == (0, 0)
     assert evaluate(CELLS, truth, "jaccard") == {"jaccard": 1}
+
+
+@pytest.mark.parametrize("kind", ["a hole", "a sheet with a gap"])
+def test_an_ordinary_truth_is_never_inverted(kind):
+    truth = np.full((40, 40), kind != "a hole")
+    truth[10:30, 10:30] = True
+    truth[15, 15] = False
+    ids = truth * (1 + (np.arange(40) > 20))
+    assert evaluate(ids, truth, "jaccard") == {"jaccard": 1}
+    assert counts(truth.astype(float), truth) == (1, 0, 0)
+
+
+def test_a_blank_file_has_the_background_of_the_others(tmp_path):
+    for name, ids in (("a", CELLS), ("b", 0 * CELLS)):
+        for folder, array in (("found", ids), ("true", (ids > 0) + 1)):
+            (tmp_path / folder).mkdir(exist_ok=True)
+            tifffile.imwrite(tmp_path / folder / f"{name}.tif", array.astype(np.uint8))
+    assert evaluate(tmp_path / "found", tmp_path / "true", "jaccard") == {"jaccard": 1}
 
 
 def test_ids_are_scored_against_the_cells_of_either_kind_of_boundary_map(movie):

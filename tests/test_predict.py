@@ -71,7 +71,7 @@ def test_a_folder_gives_one_file_per_image(model, movie, tmp_path, sequence):
 def test_no_output_replaces_an_input_or_another_output(model, tmp_path):
     for name in ("a.tif", "a_prob.tif"):
         (tmp_path / name).touch()
-    with pytest.raises(InputError, match=r"could replace .*a_prob\.tif"):
+    with pytest.raises(InputError, match=r"would replace .*a_prob\.tif"):
         siamjax.predict(model, tmp_path, tmp_path)
     (tmp_path / "A.png").touch()
     with pytest.raises(InputError, match="same output name"):

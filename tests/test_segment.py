@@ -174,7 +174,8 @@ def test_a_folder_gets_one_table_of_all_its_images(cells, folder, tmp_path):
     tifffile.imwrite(
         folder / "=c.tif", IMAGE, imagej=True, resolution=(2, 2), metadata={"unit": "um"}
     )
-    tifffile.imwrite(folder / "a_mask.tif", IDS)
+    tifffile.imwrite(folder / "a_labels.tif", IDS)
+    (folder / "b.tif").rename(folder / "a_label.tif")  # A picture, whatever its name
     *_, path = siamjax.predict(cells, folder, tmp_path / "out")
     assert path.name == "in_all-objects.csv"
     rows = list(csv.DictReader(path.read_text().splitlines()))
@@ -184,8 +185,12 @@ def test_a_folder_gets_one_table_of_all_its_images(cells, folder, tmp_path):
     assert [(int(row["area_px"]), row["area_um2"]) for row in second] == [(a, "") for a in areas]
     assert {(row["image"], row["image_index"]) for row in rows[len(areas) :]} == {
         ("a.tif", "1"),
-        ("b.tif", "2"),
+        ("a_label.tif", "2"),
     }
+    (other := tmp_path / "other/in").mkdir(parents=True)
+    tifffile.imwrite(other / "d.tif", IMAGE)
+    with pytest.raises(siamjax.InputError, match="table of another folder"):
+        siamjax.predict(cells, other, tmp_path / "out")
 
 
 @pytest.mark.parametrize("name", ["a_objects.csv", "in_all-objects.csv"])

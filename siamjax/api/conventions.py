@@ -1,6 +1,7 @@
 """The ways in which masks mark objects, brought to the one that the object metrics take."""
 
 import logging
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -36,19 +37,31 @@ def _is_halved(frame: np.ndarray) -> bool:
     return bool(pieces.max() <= 2 and not segmentation.clear_border(pieces).any())
 
 
-def _background(truth: Stack, ignore: int | None, membrane: str) -> int:
-    """That of the masks that `train` reads, or else the membranes between the objects."""
-    values, frames = _values(truth) - {ignore}, truth.frames[..., 0]
-    if len(values) < 2 or ignore == 0 or (len(values) > 2 and 0 in values):
+def _is_inverted(predicted: Stack, high: np.ndarray, low: np.ndarray) -> bool:
+    """Whether the higher of a truth's two values is its background, or marks its membranes.
+
+    Its shapes alone cannot tell: a sheet of cells looks like a background, and an object with a
+    hole like a membrane. So the predicted background must mostly lie on that value too.
+    """
+    empty = predicted.frames[..., 0] == 0
+    if np.count_nonzero(empty & high) < np.count_nonzero(empty & low):
+        return False
+    return foreground_is_membrane(high, low) or usual_background(high.view(np.uint8), None) == 1
+
+
+def _background(
+    predicted: Stack, truth: Stack, values: frozenset[int], ignore: int | None, membrane: str
+) -> int:
+    """That of a truth with these values, of which there are two or more."""
+    frames, low, high = truth.frames[..., 0], min(values), max(values)
+    if ignore == 0 or (len(values) > 2 and 0 in values) or (low and all(map(_is_halved, frames))):
         return 0
-    low, high = min(values), max(values)
-    if low and all(map(_is_halved, frames)):  # Two objects that fill the picture
-        return 0
-    if len(values) == 2 and membrane != "auto":
-        return high if membrane == "foreground" else low
-    if len(values) == 2 and foreground_is_membrane(frames == high, frames == low):
-        return high
-    return usual_background(frames, ignore) or 0
+    if len(values) > 2:
+        return usual_background(frames, ignore) or 0
+    if membrane == "background" or not holds_ids(predicted):
+        return low
+    inverted = membrane == "foreground" or _is_inverted(predicted, frames == high, frames == low)
+    return high if inverted else low
 
 
 def _swapped(stack: Stack, value: int) -> Stack:
@@ -61,17 +74,22 @@ def _swapped(stack: Stack, value: int) -> Stack:
 def on_zero(
     predictions: Sequence[Stack], truths: Sequence[Stack], ignore: int | None, membrane: str
 ) -> tuple[list[Stack], list[Stack]]:
-    """Both with the background 0. A prediction has its truth's if it is mostly of that value."""
-    found, true, seen = list(predictions), list(truths), set[int]()
-    for index, (predicted, truth) in enumerate(zip(predictions, truths, strict=True)):
-        if value := _background(truth, ignore, membrane):
-            seen.add(value)
-            true[index] = _swapped(truth, value)
-            alike = np.mean(predicted.frames == value), np.mean(truth.frames == value)
-            if not (is_probability(predicted) or _is_own(predicted)) and alike[0] > alike[1] / 2:
-                found[index] = _swapped(predicted, value)
-    if seen:
+    """Both with the background 0. Truths of the same values have the same background."""
+    values = [frozenset(_values(truth) - {ignore}) for truth in truths]
+    votes: dict[frozenset[int], list[int]] = {}
+    for predicted, truth, own in zip(predictions, truths, values, strict=True):
+        if len(own) > 1:
+            votes.setdefault(own, []).append(_background(predicted, truth, own, ignore, membrane))
+    chosen = {own: statistics.mode(found) for own, found in votes.items()}
+    if seen := set(chosen.values()) - {0}:
         log.info("The truth's background is %s, not 0.", " or ".join(map(str, sorted(seen))))
+    chosen |= {frozenset([value]): value for value in seen}  # Blank files
+    found, true = list(predictions), list(truths)
+    for index, (predicted, own) in enumerate(zip(predictions, values, strict=True)):
+        if value := chosen.get(own):
+            true[index] = _swapped(truths[index], value)
+            if not is_probability(predicted) and predicted.frames.all() and 0 not in own:
+                found[index] = _swapped(predicted, value)  # It marks them as the truth does.
     return found, true
 
 

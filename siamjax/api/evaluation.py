@@ -136,16 +136,16 @@ def evaluate(
     )
     truths = [true for _, true in pairs if true]
     predictions, scores = [as_map(predicted) for predicted, _ in pairs], {}
-    # Ids are scored against the truth's objects. Anything else is scored value against value.
-    as_objects = label is None and any(map(conventions.holds_ids, predictions))
-    if as_objects:
-        predictions, truths = conventions.on_zero(predictions, truths, ignore_label, membrane)
-        membrane = "background"
     if of_videos:
         both = list(zip(predictions, truths, strict=True))
         scores = score_videos(both, of_videos, label=label, apart=per_video)
         if of_videos == names:
             return scores
+    # Ids are scored against the truth's objects. Anything else is scored value against value.
+    as_objects = label is None and any(map(conventions.holds_ids, predictions))
+    if as_objects:
+        predictions, truths = conventions.on_zero(predictions, truths, ignore_label, membrane)
+        membrane = "background"
     of_shapes = of_objects or bool(set(names) & set(surfaces.NAMES))
     values = {v for true in truths for v in _values(true, ignore_label, expect_ids=of_shapes)}
     if label is not None and label not in values:
@@ -168,8 +168,11 @@ def evaluate(
     if set(names) & set(isbi.NAMES):
         soft, cells, valid = ([every[i] for i in chosen] for every in (chances, positive, known))
         if as_objects:  # Touching objects have no membrane between them yet.
-            ids = conventions.object_frames(predictions, known, ignore_label)
+            ids, true = (
+                conventions.object_frames(s, known, ignore_label) for s in (predictions, truths)
+            )
             soft = [conventions.parted(ids[i] * found[i]) for i in chosen]
+            cells = [conventions.parted(true[i] * positive[i]) for i in chosen]
         scores |= _isbi_scores(soft, cells, valid, membrane)
     if of_shapes:
         if volume:

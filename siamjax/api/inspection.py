@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from roifile import ROI_TYPE
 
 from siamjax.errors import InputError
@@ -15,7 +14,7 @@ from siamjax.io import layouts
 from siamjax.io.click_table import read_table
 from siamjax.io.marked import Marked
 from siamjax.io.pairs import brings_labels, read_pairs
-from siamjax.io.read import as_map, list_frames, open_image, read_stack
+from siamjax.io.read import as_map, is_flat, list_frames, open_image, read_stack
 from siamjax.io.roi_shapes import is_area
 from siamjax.io.rois import read_rois
 from siamjax.io.stack import Stack, as_stack
@@ -56,8 +55,7 @@ def _own_content(file: Path, axes: str) -> dict[str, Any] | None:
         stack = as_map(as_stack(array, axes or stored, name=str(file)))
         if math.prod(stack.frame_shape) > _MOST_PIXELS:
             return None
-        frame = stack.frame(0)
-        return _content([stack]) if np.mean(frame[1:] == frame[:-1]) > 0.7 else None
+        return _content([stack]) if is_flat(stack.frame(0)) else None
     except InputError:
         return None
 

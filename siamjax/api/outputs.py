@@ -105,6 +105,8 @@ class Outputs:
         if not path.exists() or (found := stamp_of(path)).startswith((self.stamp(), EXPORT)):
             return path
         cause = f"which is not as `{self.command}` left it"
+        if path.suffix == ".csv":
+            cause += ", or was copied without the hidden folder beside it"
         if found.startswith(stamp(self.command)):
             cause = f"which is the result of another input than {self.file}"
             cause += f" with {self.subject}" if self.subject else ""
@@ -184,7 +186,9 @@ def _joint_table(source: Path, out: Path) -> Path:
     return out / f"{source.resolve().name}_all-objects.csv"  # No image's result is named so.
 
 
-def join_tables(files: Sequence[Path], plans: Sequence[Outputs]) -> list[Path]:
+def join_tables(
+    files: Sequence[Path], plans: Sequence[Outputs], *, objects: bool = True
+) -> list[Path]:
     """For a folder, write one table of the objects that some of its `files` have got."""
     if not (plans and layouts.is_folder(source := plans[0].source)):
         return []
@@ -193,7 +197,11 @@ def join_tables(files: Sequence[Path], plans: Sequence[Outputs]) -> list[Path]:
         (plan.file.relative_to(root).as_posix(), places[plan.file], plan.path("objects"))
         for plan in plans
     ]
-    table.join_tables(path := _joint_table(source, plans[0].out), parts)
+    path = _joint_table(source, plans[0].out)
+    if not objects:  # A model of classes may have replaced one of objects.
+        path.unlink(missing_ok=True)
+        return []
+    table.join_tables(path, parts)
     return [path]
 
 
@@ -242,10 +250,10 @@ def plan_outputs(
     if out.exists() and not out.is_dir():
         raise InputError(f"--out={out} is a file. Give a folder.")
     root = layouts.base(source) if layouts.is_folder(source) else source.parent
-    names = (file.relative_to(root).with_suffix("").as_posix() for file in files)
+    stems = (file.relative_to(root).with_suffix("").as_posix() for file in files)
     plans = [
         Outputs(source, f, out, name, zarr, command, subject, pixel_size)
-        for f, name in zip(files, names, strict=True)
+        for f, name in zip(files, stems, strict=True)
     ]
     owners: dict[str, Path] = {}
     for plan in plans:
@@ -260,8 +268,10 @@ def plan_outputs(
             plan.require_own(plan.path(role))
         if "objects" in roles:  # Labels in the other format have the same table and exports.
             plan.require_own(dataclasses.replace(plan, zarr=not zarr).path("labels"))
-    if "objects" in roles and plans:
-        plans[0].require_own(_joint_table(source, out))
+    if plans and layouts.is_folder(source) and (joint := _joint_table(source, out)).exists():
+        names = table.image_names(plans[0].require_own(joint))
+        if names and not any((root / name).exists() for name in names):
+            raise InputError(f"{joint} is the table of another folder. Choose another --out.")
     if "coco" in exports and plans:
         dataclasses.replace(plans[0], file=source).require_own(out / "coco/annotations.json")
         if source.resolve().is_relative_to(out.resolve() / "coco"):

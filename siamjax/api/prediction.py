@@ -102,8 +102,8 @@ def _export(job: Job, out: Path) -> list[Path]:
         if "coco" in job.exports:
             stacks = zip(plans, map(job.read, good), strict=True)
             paths.append(outputs.write_coco([(p, s, range(len(s))) for p, s in stacks], out))
-        if "objects" in job.roles:
-            paths += outputs.join_tables([plan.file for plan in job.plans], plans)
+        files = [plan.file for plan in job.plans]
+        paths += outputs.join_tables(files, plans, objects="objects" in job.roles)
         return [str(path.relative_to(out)) for path in paths]
 
     names += cluster.on_first(shared) if good else []

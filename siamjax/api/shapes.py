@@ -84,20 +84,23 @@ def volume_images(
     return [image for image in images if any(image.chosen)]
 
 
-def _objects(images: list[np.ndarray]) -> list[np.ndarray]:
-    """Ids. Binary masks, and a few colours that each recur on many objects, give their parts."""
-    if all(image.dtype == bool for image in images):
-        return [ndimage.label(image)[0] for image in images]
-    parts, largest = [], 0
+def _recur(images: list[np.ndarray]) -> bool:
+    """Whether these hold a few colours, each on many objects, and not an id for each."""
+    largest = 0
     for image in images:
-        if len(values := np.unique(image)) > MAX_CLASSES:
-            return images
-        parts.append(own := measure.label(image))
-        areas = np.bincount(own.ravel())
+        if image.dtype == bool or len(values := np.unique(image)) > MAX_CLASSES:
+            return False
+        areas = np.bincount((parts := measure.label(image)).ravel())
         colours = np.zeros(len(areas), image.dtype)
-        colours[own] = image
+        colours[parts] = image
         largest += sum(areas[colours == value].max() for value in values if value)
-    return parts if 2 * largest < sum(map(np.count_nonzero, images)) else images
+    return 2 * largest < sum(map(np.count_nonzero, images))
+
+
+def _objects(image: np.ndarray, *, split: bool) -> np.ndarray:
+    if image.dtype == bool:
+        return np.asarray(ndimage.label(image)[0])
+    return np.asarray(measure.label(image)) if split else image
 
 
 def score_objects(
@@ -112,7 +115,11 @@ def score_objects(
         found.append(predicted)
         true.append(truth)
         masks.append(scored)
-    found, true = ([*map(np.multiply, _objects(side), masks)] for side in (found, true))
+    split = _recur(true)
+    found, true = (
+        [_objects(x, split=split) * mask for x, mask in zip(side, masks, strict=True)]
+        for side in (found, true)
+    )
     return object_scores(found, true, iou=iou)
 
 

@@ -121,7 +121,7 @@ def object_values(
 
     The background is 0, or else a value of which a single piece holds most of the image and of
     its border. In a mask of two values without either, it is the lower. The `usual`
-    background of the frames beside it needs only to be its commonest value.
+    background of the frames beside it needs only to be the commonest, with a piece of a fifth.
     """
     known = mask != ignore
     values, areas = np.unique(mask[known], return_counts=True)
@@ -135,7 +135,7 @@ def object_values(
         border = known.copy()
         border[1:-1, 1:-1] = False
         surrounds = largest.mean() > 0.5 and largest[border].sum() > 0.75 * border.sum()
-        if surrounds or commonest == usual:
+        if surrounds or (commonest == usual and largest.mean() > 0.2):
             background, sure = commonest, True
     if not sure:
         raise InputError(

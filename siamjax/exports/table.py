@@ -78,6 +78,11 @@ def _lines(path: Path) -> Iterator[list[str]]:
         yield from csv.reader(file)
 
 
+def image_names(joint: Path) -> set[str]:
+    """Those in a table of `join_tables`."""
+    return {line[0] for line in _lines(joint)} - {"image"}
+
+
 def join_tables(path: Path, parts: Sequence[tuple[str, int, Path]]) -> None:
     """One table from each image's name, index and table. Columns that it lacks stay empty."""
     headers = sorted((next(_lines(table)) for *_, table in parts), key=len, reverse=True)

@@ -13,6 +13,7 @@ from siamjax.io.names import companions, some
 from siamjax.io.ome_zarr import open_zarr
 from siamjax.io.picture import open_picture
 from siamjax.io.stack import Stack, as_stack
+from siamjax.io.stamps import MARK, stamp_of
 from siamjax.io.tiff import open_tiff
 
 Source = str | os.PathLike[str] | np.ndarray
@@ -42,10 +43,25 @@ def list_images(path: str | os.PathLike[str]) -> list[Path]:
     return files
 
 
+def is_flat(frame: np.ndarray) -> bool:
+    """Whether it is made of areas of one value, as labels are and pictures are not."""
+    return bool(np.mean(frame[1:] == frame[:-1]) > 0.7)
+
+
+def _is_no_picture(file: Path) -> bool:
+    """Of a file that is named as labels: WT_label.tif may well show a fluorescent label."""
+    if "mask" in file.stem[-9:].casefold() or stamp_of(file).startswith(MARK):
+        return True
+    try:
+        return is_flat(read_stack(file).frame(0))
+    except InputError:  # Its reader will say so.
+        return False
+
+
 def list_frames(path: str | os.PathLike[str]) -> list[Path]:
     """`list_images`, without the masks and results that lie beside their images."""
     files = list_images(path)
-    if left := dict.fromkeys(companions(files)):
+    if left := dict.fromkeys(filter(_is_no_picture, companions(files))):
         log.info("Left out, as masks or results of other images: %s.", some(list(left), 3))
     return [file for file in files if file not in left]
 
