@@ -18,6 +18,7 @@ from siamjax.annotate.export import export_annotations
 from siamjax.annotate.session import Session
 from siamjax.errors import InputError
 from siamjax.io.annotations import FILE, Mark, read_annotations
+from siamjax.io.pairs import read_pairs
 
 PIXELS = np.random.default_rng(0).integers(0, 4096, (5, 40, 60), np.uint16)
 
@@ -167,6 +168,16 @@ def test_input_and_workdir_may_move_together_or_apart(paths, tmp_path):
     with Session((home / "movie.tif").rename(tmp_path / "movie.tif"), home / "work") as session:
         assert list(session.editor.frame(0).marks) == [1]
     assert read_annotations(home / "work").input == tmp_path / "movie.tif"
+
+
+def test_another_movie_of_the_same_name_does_not_get_the_outlines(paths, tmp_path):
+    with Session(*paths) as session:
+        session.editor.draw(0, square(1, 1))
+    paths[0].unlink()
+    tifffile.imwrite(other := tmp_path / "movie.tif", PIXELS[:, ::-1], photometric="minisblack")
+    for use in (Session, read_pairs):
+        with pytest.raises(InputError, match="other pixels"):
+            use(other, paths[1])
 
 
 def folder_of(folder, *names, pixels=PIXELS[0]):

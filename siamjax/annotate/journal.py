@@ -7,7 +7,7 @@ import filelock
 
 from siamjax.errors import InputError
 from siamjax.io.annotations import FILE, Annotations, Edit, Header, Key, entries
-from siamjax.io.write import replacing
+from siamjax.io.write import replacing, require_unused
 
 
 class Journal:
@@ -23,10 +23,8 @@ class Journal:
 
     def __init__(self, folder: Path, header: Header) -> None:
         self.path = folder / FILE
-        if not self.path.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
-            raise InputError(
-                f"{folder} is in use, but has no {FILE}. Give a new or empty --workdir."
-            )
+        if not self.path.exists():
+            require_unused(folder, f"one of `annotate`, as it has no {FILE}")
         self.state, self.revision = Annotations(folder, header), 0
         self.touched: dict[Key, int] = {}
         self.past: list[Edit] = []

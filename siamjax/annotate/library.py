@@ -52,7 +52,7 @@ class Library:
     """
 
     def __init__(self, source: Path, header: Header) -> None:
-        _, axes, channel, sequence = header
+        axes, channel, sequence = header.axes, header.channel, header.sequence
         self.source, self.files = source, list_frames(source)
         self.stacks = [_opened(file, axes, channel) for file in self.files]
         self.names = [name_below(file, source) for file in self.files]

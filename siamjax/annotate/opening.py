@@ -1,5 +1,6 @@
 """Opening an input with its workdir, once it is sure that they belong together."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from siamjax.api.outputs import plan_outputs
 from siamjax.errors import InputError
 from siamjax.io import layouts
 from siamjax.io.annotations import Annotations, Header, read_annotations, record_of
+from siamjax.io.marked import require_moved, sample_digest
 from siamjax.tracing.movies import find_movies
 from siamjax.tracing.tracer import Tracer
 
@@ -58,6 +60,7 @@ def _require_fit(earlier: Annotations, library: Library, header: Header) -> None
             "or give a new --workdir."
         )
     library.require_all(earlier)
+    require_moved(earlier, library.source)
     if header.sequence and not earlier.header.sequence and _joins_ids(earlier, library):
         raise InputError(
             f"The files were annotated in {folder} as separate movies, so --sequence would take "
@@ -83,6 +86,9 @@ def open_workdir(
     if tracer:
         for stack in library.stacks:
             tracer.frames(stack)
+    with contextlib.suppress(InputError):  # The page tells of a frame that cannot be read.
+        sample = [library.names[0], sample_digest(library.files[0], header.axes)]
+        header = header._replace(sample=sample)
     journal = Journal(workdir, header)
     journal.set_header(header)
     return library, journal

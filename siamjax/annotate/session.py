@@ -175,7 +175,8 @@ class Session:
         return self._start(model, work)
 
     def _reading(self) -> dict[str, Any]:
-        return {k: v for k, v in self.journal.state.header._asdict().items() if k != "input"}
+        header = self.journal.state.header
+        return {"axes": header.axes, "channel": header.channel, "sequence": header.sequence}
 
     def follow(self, frame: int, id: int | None = None, backward: bool = False) -> Job:
         """Follow one object of a frame, or all, to the end or the start of its movie."""

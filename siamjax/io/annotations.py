@@ -7,7 +7,7 @@ docs/annotate.md describes the format.
 import dataclasses
 import functools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -129,12 +129,16 @@ class Edit(NamedTuple):
 
 
 class Header(NamedTuple):
-    """The input, as a path from the record's folder or an absolute one, and how it is read."""
+    """The input, as a path from the record's folder or an absolute one, and how it is read.
+
+    `sample` has the name of its first image, and the `sample_digest` of that.
+    """
 
     input: str
     axes: str = ""
     channel: int | None = None
     sequence: bool = False
+    sample: Sequence[str] = ()
 
     def line(self) -> bytes:
         return _line({"format": FORMAT, "version": VERSION} | self._asdict())

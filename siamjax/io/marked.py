@@ -1,6 +1,7 @@
 """Annotations as labels: the ids of the trusted objects, with what else is known of each frame."""
 
 import dataclasses
+import hashlib
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -50,6 +51,25 @@ def name_below(file: Path, source: Path) -> str:
     return file.relative_to(source).as_posix() if is_folder(source) else file.name
 
 
+def sample_digest(file: Path, axes: str) -> str:
+    """Of an image's first frame, in all its channels."""
+    pixels = read_stack(file, axes=axes).frame(0)
+    return hashlib.sha256(pixels.astype("<f4").tobytes()).hexdigest()[:16]
+
+
+def require_moved(annotations: Annotations, source: Path) -> None:
+    """Refuse an input in a new place that only has the names of the one that was annotated."""
+    if annotations.input.exists() or not (annotations.frames and annotations.header.sample):
+        return
+    (name, digest), axes = annotations.header.sample, annotations.header.axes
+    file = source / name if is_folder(source) else source
+    if file.exists() and name_below(file, source) == name and sample_digest(file, axes) != digest:
+        raise InputError(
+            f"{file} has other pixels than the image of that name which was annotated in "
+            f"{annotations.folder}. Give the annotated images, or start a new --workdir."
+        )
+
+
 def _require_copy(image: Stack, original: Stack, index: int) -> None:
     """Two movies often have files of the same names and shapes."""
     same = image.shape == original.shape
@@ -78,7 +98,7 @@ def marked_pairs(
         axes = axes or array_axes(images.ndim, channels=channels)
         image = as_stack(images, axes, name=ARRAY, channel=channel)
         return [(image, marked_labels(image, only, where))]
-    images = Path(images)
+    require_moved(annotations, images := Path(images))
     pairs: list[tuple[Stack, Stack | None]] = []
     for file in list_frames(images):
         image, name = read_stack(file, axes=axes, channel=channel), name_below(file, images)
