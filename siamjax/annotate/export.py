@@ -9,6 +9,7 @@ from tqdm.auto import tqdm
 
 from siamjax.annotate.library import Library
 from siamjax.api import outputs
+from siamjax.api.destinations import plan_outputs
 from siamjax.api.tracks import plan_movies
 from siamjax.errors import InputError
 from siamjax.exports.ctc import write_ctc
@@ -46,7 +47,7 @@ def export_annotations(
         "zarr": "zarr" in formats,
         "pixel_size": pixel_size,
     }
-    plans = outputs.plan_outputs(found.input, library.files, Path(out), roles, exports, **options)
+    plans = plan_outputs(found.input, library.files, Path(out), roles, exports, **options)
     work = [row for row in zip(plans, library.stacks, own.values(), strict=True) if row[2]]
     with tqdm(total=len(found.frames)) as bar:
         for plan, stack, frames in work:

@@ -7,7 +7,7 @@ from typing import Any
 
 from siamjax.annotate.journal import Journal
 from siamjax.annotate.library import Library
-from siamjax.api.outputs import plan_outputs
+from siamjax.api.destinations import plan_outputs
 from siamjax.errors import InputError
 from siamjax.io import layouts
 from siamjax.io.annotations import Annotations, Header, read_annotations, record_of

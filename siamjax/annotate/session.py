@@ -18,8 +18,8 @@ from siamjax.annotate.following import Sightings, sightings
 from siamjax.annotate.jobs import Job
 from siamjax.annotate.opening import open_workdir
 from siamjax.api.building import traces
+from siamjax.api.destinations import require_pixel_size
 from siamjax.api.loading import load
-from siamjax.api.outputs import require_pixel_size
 from siamjax.config import load_config
 from siamjax.errors import InputError
 from siamjax.io.annotations import Mark, write_annotations

@@ -1,4 +1,4 @@
-"""Each input's result files: their names, that none replaces someone's work, and the exports."""
+"""Each input's result files: their names and stamps, the tables and the exports."""
 
 import contextlib
 import dataclasses
@@ -15,11 +15,11 @@ from siamjax.io import layouts
 from siamjax.io.rasters import WHOLE, raster, zarr_place
 from siamjax.io.read import read_stack
 from siamjax.io.stack import Stack
-from siamjax.io.stamps import EXPORT, MARK, stamp, stamp_of
-from siamjax.io.write import remove, remove_drafts
+from siamjax.io.stamps import EXPORT, stamp, stamp_of
+from siamjax.io.write import remove
 
 EXPORTS = ("rois", "geojson", "coco", "overlay")
-_RASTERS = ("prob", "labels", "classes")
+RASTERS = ("prob", "labels", "classes")
 _ENDINGS = {
     "objects": "objects.csv",
     "traces": "traces.csv",
@@ -42,11 +42,6 @@ def export_names(export: str | Sequence[str]) -> list[str]:
     if unknown := set(names) - set(EXPORTS):
         raise InputError(f"--export takes {', '.join(EXPORTS)}, not '{min(unknown)}'.")
     return names
-
-
-def require_pixel_size(size: float | None) -> None:
-    if size is not None and not 1e-6 <= size <= 1e6:
-        raise InputError(f"The pixel size must be a length in µm, such as 0.65, not {size}.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +93,7 @@ class Outputs:
     def images(self) -> list[Path]:
         """The paths that any model's images of this input may have, in either format."""
         forms = (dataclasses.replace(self, zarr=zarr) for zarr in (False, True))
-        return [form.path(role) for form in forms for role in _RASTERS]
+        return [form.path(role) for form in forms for role in RASTERS]
 
     def require_own(self, path: Path) -> Path:
         """A path to write to, if it is free or holds an earlier result of this input."""
@@ -182,7 +177,7 @@ def write_coco(results: Sequence[tuple[Outputs, Stack, Sequence[int]]], out: Pat
     return coco.write_coco(out / "coco", items, whole.stamp())
 
 
-def _joint_table(source: Path, out: Path) -> Path:
+def joint_table(source: Path, out: Path) -> Path:
     return out / f"{source.resolve().name}_all-objects.csv"  # No image's result is named so.
 
 
@@ -197,84 +192,9 @@ def join_tables(
         (plan.file.relative_to(root).as_posix(), places[plan.file], plan.path("objects"))
         for plan in plans
     ]
-    path = _joint_table(source, plans[0].out)
+    path = joint_table(source, plans[0].out)
     if not objects:  # A model of classes may have replaced one of objects.
         path.unlink(missing_ok=True)
         return []
     table.join_tables(path, parts)
     return [path]
-
-
-def without_results(files: Sequence[Path], source: Path, out: Path) -> list[Path]:
-    """A folder's images without the results that an earlier call left among them."""
-    if not layouts.is_folder(source) or not out.resolve().is_relative_to(source.resolve()):
-        return list(files)
-    endings = tuple(f"_{role}{kind}" for role in _RASTERS for kind in (".tif", ".ome.zarr"))
-
-    def named(file: Path) -> bool:
-        return file.name.endswith((*endings, ".png")) or file.parent.name.endswith("_RES")
-
-    return [
-        file
-        for file in files
-        if not (named(file) and stamp_of(file).startswith(MARK))
-        and not file.resolve().is_relative_to(out.resolve() / "coco")
-    ]
-
-
-def plan_outputs(
-    source: Path,
-    files: Sequence[Path],
-    out: Path,
-    roles: Sequence[str],
-    exports: Sequence[str],
-    *,
-    command: str,
-    zarr: bool,
-    subject: str = "",
-    pixel_size: float | None = None,
-) -> list[Outputs]:
-    """The outputs of each file, once it is sure that writing them loses nothing.
-
-    Args:
-        source: The file or folder that the user gave. Its subfolders recur in `out`.
-        files: Its images.
-        out: The folder for the results.
-        roles: The kinds of file that each image gets.
-        exports: Those that were asked for.
-        command: A result of this command from the same input may be replaced.
-        zarr: Whether images are OME-Zarr, not TIFF.
-        subject, pixel_size: See `Outputs`.
-    """
-    require_pixel_size(pixel_size)
-    if out.exists() and not out.is_dir():
-        raise InputError(f"--out={out} is a file. Give a folder.")
-    root = layouts.base(source) if layouts.is_folder(source) else source.parent
-    stems = (file.relative_to(root).with_suffix("").as_posix() for file in files)
-    plans = [
-        Outputs(source, f, out, name, zarr, command, subject, pixel_size)
-        for f, name in zip(files, stems, strict=True)
-    ]
-    owners: dict[str, Path] = {}
-    for plan in plans:
-        if (other := owners.setdefault(plan.name.casefold(), plan.file)) != plan.file:
-            raise InputError(f"{other} and {plan.file} would get the same output name. Rename one.")
-    inputs = {str(file.resolve()).casefold(): file for file in files}
-    for plan, role in ((plan, role) for plan in plans for role in roles):
-        if found := inputs.get(str(plan.path(role).resolve()).casefold()):
-            raise InputError(f"An output would replace {found}. Choose another --out.")
-    for plan in plans:
-        for role in roles:
-            plan.require_own(plan.path(role))
-        if "objects" in roles:  # Labels in the other format have the same table and exports.
-            plan.require_own(dataclasses.replace(plan, zarr=not zarr).path("labels"))
-    if plans and layouts.is_folder(source) and (joint := _joint_table(source, out)).exists():
-        names = table.image_names(plans[0].require_own(joint))
-        if names and not any((root / name).exists() for name in names):
-            raise InputError(f"{joint} is the table of another folder. Choose another --out.")
-    if "coco" in exports and plans:
-        dataclasses.replace(plans[0], file=source).require_own(out / "coco/annotations.json")
-        if source.resolve().is_relative_to(out.resolve() / "coco"):
-            raise InputError(f"--export=coco would replace {source}. Choose another --out.")
-    remove_drafts({plan.path(role) for plan in plans for role in roles})
-    return plans

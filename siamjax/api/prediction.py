@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 
 from siamjax import cluster
 from siamjax.api import outputs
+from siamjax.api.destinations import plan_outputs, without_results
 from siamjax.api.loading import Model, load
 from siamjax.api.parts import Part, collect, own_frames
 from siamjax.api.prediction_job import Job
@@ -147,7 +148,7 @@ def predict(
             results.
     """
     source, out, exports = Path(images), Path(out), outputs.export_names(export)
-    files = outputs.without_results(list_frames(source), source, out)
+    files = without_results(list_frames(source), source, out)
     segmenter = load(model) if isinstance(model, str | os.PathLike) else model
     if isinstance(segmenter, Propagator):
         if exports or tta or pixel_size or jax.process_count() > 1:
@@ -166,7 +167,7 @@ def predict(
         *["labels", "objects"] * meaning.has_objects,
     ]
     every = roles + outputs.export_roles(exports)
-    plans = outputs.plan_outputs(
+    plans = plan_outputs(
         source, files, out, every, exports, command="predict", zarr=zarr, pixel_size=pixel_size
     )
     segmenter = dataclasses.replace(segmenter, tta=segmenter.tta if tta is None else tta)

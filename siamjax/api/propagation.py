@@ -21,6 +21,7 @@ from siamjax.api.building import (
     propagates,
     segmenter_options,
 )
+from siamjax.api.destinations import plan_outputs, without_results
 from siamjax.api.fine_tuning import base_model, config_of
 from siamjax.api.video_outputs import write_video
 from siamjax.config import as_config, checked, flatten
@@ -91,7 +92,7 @@ def predict_video(
     assert model.meaning
     roles, videos = ["prob", "labels"], read_videos(files, mask=model.meaning.file, **reading)
     found, files = list(map(model.own, videos)), [file for video in videos for file in video.files]
-    plans = outputs.plan_outputs(source, files, out, roles, (), command="predict", zarr=zarr)
+    plans = plan_outputs(source, files, out, roles, (), command="predict", zarr=zarr)
     left = iter(plans)
     for video, probabilities in zip(videos, found, strict=True):
         own = list(itertools.islice(left, len(video.stacks)))
@@ -121,7 +122,7 @@ def _plans(video: Video, out: Path, subject: str) -> tuple[str, list[outputs.Out
     """The role of a video's results, and where they go."""
     pictures = video.stacks[1:] and video.files[0].suffix.lower() in layouts.PICTURES
     role, folder = "mask" if pictures else "labels", out / video.name if video.stacks[1:] else out
-    return role, outputs.plan_outputs(
+    return role, plan_outputs(
         video.path,
         video.files,
         folder,
@@ -216,7 +217,7 @@ def propagate(
         raise InputError(f"--steps must be {least} or more, not {counts[0]}.")
     chosen = (videos,) if isinstance(videos, str) else tuple(videos)
     settings.data.videos = chosen or ("val",) * (layouts.base(source) != source)
-    files = outputs.without_results(list_images(source), source, Path(out))
+    files = without_results(list_images(source), source, Path(out))
     jobs = _with_masks(settings, source, files, labels)
     if len({video.name.casefold() for video, _ in jobs}) < len(jobs):
         raise InputError(f"Two videos in {source} have the same name. Rename one.")

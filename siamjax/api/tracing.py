@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 
 from siamjax.api import outputs
 from siamjax.api.clicked import plan_tracing
+from siamjax.api.destinations import plan_outputs, without_results
 from siamjax.api.loading import Model
 from siamjax.api.tracks import plan_movies
 from siamjax.errors import InputError
@@ -108,13 +109,13 @@ def trace(
     exports = outputs.export_names(export)
     if sequence and not follow:
         raise InputError("--sequence is for following cells. Add --follow, or leave it out.")
-    files = outputs.without_results(list_frames(source), source, out)
+    files = without_results(list_frames(source), source, out)
     tracing, every = plan_tracing(
         model, files, table, axes=axes, channel=channel, follow=follow, sequence=sequence
     )
     roles = ["labels", "traces", "objects", *outputs.export_roles(exports)]
     clicked = [Path(tracing.stacks[file].name) for file in tracing.files]
-    planned = outputs.plan_outputs(
+    planned = plan_outputs(
         source, clicked, out, roles, exports, command="trace", zarr=zarr, pixel_size=pixel_size
     )
     plans = dict(zip(tracing.files, planned, strict=True))
