@@ -10,8 +10,11 @@ from scipy import stats
 
 import siamjax
 from siamjax import InputError
+from siamjax.api.ablation import _last_third
 from siamjax.checkpoints import Run
 from siamjax.cli import main
+from siamjax.data.collection import Collection
+from siamjax.io.pairs import read_pairs
 from siamjax.reports.experiments import summarise, table
 from siamjax.variants import read_variants, varied
 
@@ -94,3 +97,9 @@ def test_the_command_trains_compares_and_carries_on(files, tmp_path, capsys, ref
     assert "digest of the images" in refused(*words, f"--images={files[1]}")
     assert "has none" in refused(*words, "--config.data.val_frames=()")
     assert "is not an ablation" in refused(*words, f"--workdir={first}")
+
+
+def test_no_frame_without_labels_is_held_out(movie):
+    labels = movie[1].copy()
+    labels[3], labels[4], labels[4, :9] = 255, 0, 7
+    assert _last_third(Collection(read_pairs(movie[0], labels)), 7) == (2,)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from siamjax.api.building import propagates
@@ -27,9 +28,13 @@ _RECORD, _FREE = "ablation.json", ("seed", "data.images", "data.labels")
 _Finished = dict[str, dict[str, Scores]]  # By variant, then by seed
 
 
-def _last_third(source: Collection) -> tuple[int, ...]:
+def _last_third(source: Collection, ignore: int | None) -> tuple[int, ...]:
     """Of the labelled frames. Between trained neighbours, a frame would be easier than new data."""
-    labelled = [n for n in source.names if (source.masks[n] != source.masks[n].flat[0]).any()]
+
+    def is_blank(mask: np.ndarray) -> bool:
+        return bool((mask == mask.flat[0]).all() or np.isin(mask, (0, ignore or 0)).all())
+
+    labelled = [index for index in source.names if not is_blank(source.masks[index])]
     if len(labelled) < 2:
         raise InputError("An ablation needs two labelled frames or more: some must be held out.")
     return tuple(labelled[-max(len(labelled) // 3, 1) :])
@@ -104,7 +109,7 @@ def ablate(
         )
     source = Collection(training_pairs(config, **data))
     if held_out is None:
-        held_out = _last_third(source)
+        held_out = _last_third(source, config.data.ignore_label)
         log.info("Holding out the last third of the labelled frames: %s.", some(held_out))
     base = {key: repr(x) for key, x in flatten(config) if key not in _FREE}
     pixels, masks = (map(x.__getitem__, source.names) for x in (source.pixels, source.masks))
