@@ -54,8 +54,10 @@ def run_once(function: Callable[..., Any], *args: Any) -> Any:
 
 def weights_digest(variables: Any) -> str:
     """It changes with any weight."""
-    weights = b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(variables))
-    return hashlib.sha256(weights).hexdigest()[:12]
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(variables):
+        digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()[:12]
 
 
 def device_name() -> str:

@@ -59,7 +59,7 @@ def export_annotations(
                     bar.update()
     outputs.join_tables(library.files, [plan for plan, *_ in work])
     if "coco" in exports:
-        outputs.write_coco([(plan, stack, list(frames)) for plan, stack, frames in work], Path(out))
+        outputs.write_coco([(plan, stack, list(frames)) for plan, stack, frames in work], plans[0])
     if "ctc" in formats:
         _write_movies(found, library, plans)
 

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from siamjax.data.collection import predecessors
+from siamjax.data.collection import predecessors, report_unlinked
 from siamjax.errors import InputError
 from siamjax.imaging.scaling import Levelled, bin_frame, level
-from siamjax.io import names
 from siamjax.io.annotations import Annotations, Header, Key, Shape
-from siamjax.io.layouts import in_sequence
 from siamjax.io.marked import name_below
 from siamjax.io.read import list_frames, read_stack
 from siamjax.io.stack import Stack
@@ -61,7 +59,7 @@ class Library:
         self.index = {key: index for index, key in enumerate(self.keys)}
         self.previous = predecessors(self.stacks, sequence=sequence)
         self.places = find_movies(self.stacks, sequence=sequence)
-        names.report_gaps([s.name for s in self.stacks if sequence or in_sequence(s.name)])
+        report_unlinked(map(str, self.files), sequence=sequence)
         self.movies = [[self.index[self.names[file], n] for file, n in own] for own in self.places]
         self._movie_of = {index: movie for movie in self.movies for index in movie}
         self._levelled = functools.lru_cache(maxsize=3)(self._level)

@@ -85,7 +85,7 @@ def plan_outputs(
         if names and not any((root / name).exists() for name in names):
             raise InputError(f"{joint} is the table of another folder. Choose another --out.")
     if "coco" in exports and plans:
-        dataclasses.replace(plans[0], file=source).require_own(out / "coco/annotations.json")
+        plans[0].whole().require_own(out / "coco/annotations.json")
         if source.resolve().is_relative_to(out.resolve() / "coco"):
             raise InputError(f"--export=coco would replace {source}. Choose another --out.")
     remove_drafts({plan.path(role) for plan in plans for role in roles})

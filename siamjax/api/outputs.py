@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +90,10 @@ class Outputs:
         digest = hashlib.sha256(os.fsencode(way + self.subject))
         return stamp(self.command, digest.hexdigest()[:12], *keys)
 
+    def whole(self) -> "Outputs":
+        """For what is made once of all the source's files, and bears its stamp."""
+        return dataclasses.replace(self, file=self.source)
+
     def images(self) -> list[Path]:
         """The paths that any model's images of this input may have, in either format."""
         forms = (dataclasses.replace(self, zarr=zarr) for zarr in (False, True))
@@ -168,13 +172,12 @@ class Outputs:
         )
 
 
-def write_coco(results: Sequence[tuple[Outputs, Stack, Sequence[int]]], out: Path) -> Path:
-    """One COCO data set of these inputs' results, each with its image and the frames to take."""
+def write_coco(results: Iterable[tuple[Outputs, Stack, Sequence[int]]], plan: Outputs) -> Path:
+    """One COCO data set of results, each with its image and frames. `plan` is any of the call's."""
     from siamjax.exports import coco
 
     items = ((own.name, image, own.labels(image), frames) for own, image, frames in results)
-    whole = dataclasses.replace(results[0][0], file=results[0][0].source)
-    return coco.write_coco(out / "coco", items, whole.stamp())
+    return coco.write_coco(plan.out / "coco", items, plan.whole().stamp())
 
 
 def joint_table(source: Path, out: Path) -> Path:

@@ -19,11 +19,11 @@ from siamjax.api.loading import Model, load
 from siamjax.api.parts import Part, collect, own_frames
 from siamjax.api.prediction_job import Job
 from siamjax.api.propagation import predict_video
-from siamjax.data.collection import UNPAIRED
+from siamjax.data.collection import UNPAIRED, report_unlinked
 from siamjax.errors import InputError, SomeFailedError
 from siamjax.inference.segmenter import Segmenter
 from siamjax.io.layouts import in_sequence
-from siamjax.io.names import report_gaps, some
+from siamjax.io.names import some
 from siamjax.io.read import list_frames
 from siamjax.propagation.propagator import Propagator
 
@@ -102,7 +102,7 @@ def _export(job: Job, out: Path) -> list[Path]:
         plans, paths = [job.plans[index] for index in good], []
         if "coco" in job.exports:
             stacks = zip(plans, map(job.read, good), strict=True)
-            paths.append(outputs.write_coco([(p, s, range(len(s))) for p, s in stacks], out))
+            paths.append(outputs.write_coco(((p, s, range(len(s))) for p, s in stacks), plans[0]))
         files = [plan.file for plan in job.plans]
         paths += outputs.join_tables(files, plans, objects="objects" in job.roles)
         return [str(path.relative_to(out)) for path in paths]
@@ -176,7 +176,7 @@ def predict(
     if meaning.membrane == meaning.values[0] and meaning.maps == 1:
         log.info("As in the labels, the membranes are dark in the maps: those show the cells.")
     if segmenter.takes_pairs:
-        report_gaps([name for name in map(str, files) if sequence or in_sequence(name)])
+        report_unlinked(map(str, files), sequence=sequence)
     if margin := segmenter.cuts.margin:
         log.info(
             "As in the labels, objects wholly within %d pixels of the edge are left out.", margin

@@ -149,7 +149,7 @@ def trace(
         for file, frame in sorted(place for m in tracing.movies for place in m.outlined):
             taken[file].append(frame)
         results = [(plans[file], tracing.stacks[file], taken[file]) for file in taken]
-        written.append(outputs.write_coco(results, out))
+        written.append(outputs.write_coco(results, planned[0]))
     written += outputs.join_tables(files, planned)
     _report(flagged, sum(map(len, tracing.clicks)), table)
     for movie in movies:

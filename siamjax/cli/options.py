@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from typing import Any
 
 path = os.path.expanduser  # Shells leave the ~ of --flag=~/folder as it is.
 
@@ -67,3 +68,9 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pixel-size", type=float, metavar="UM", help="in micrometres; by default as the files say"
     )
+
+
+def file_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The reading and output options, as the keywords of `predict` and `trace`."""
+    given = {name: getattr(args, name) for name in ("channel", "export", "zarr", "pixel_size")}
+    return given | {"axes": args.axes or "", "sequence": bool(args.sequence)}

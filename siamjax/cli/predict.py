@@ -3,7 +3,13 @@
 import argparse
 
 from siamjax.cli.cache import keep_compiled_programs
-from siamjax.cli.options import add_output_options, add_reading_options, add_weight_options, path
+from siamjax.cli.options import (
+    add_output_options,
+    add_reading_options,
+    add_weight_options,
+    file_options,
+    path,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,17 +25,7 @@ def run(args: argparse.Namespace) -> None:
     from siamjax.api.prediction import predict
 
     keep_compiled_programs()
-    written = predict(
-        load(args.run, checkpoint=args.checkpoint),
-        args.input,
-        args.out,
-        axes=args.axes or "",
-        channel=args.channel,
-        sequence=bool(args.sequence),
-        tta=args.tta,
-        export=args.export,
-        zarr=args.zarr,
-        pixel_size=args.pixel_size,
-    )
+    model = load(args.run, checkpoint=args.checkpoint)
+    written = predict(model, args.input, args.out, tta=args.tta, **file_options(args))
     if not args.process:
         print(*written, sep="\n")

@@ -3,7 +3,7 @@
 import argparse
 
 from siamjax.cli.cache import keep_compiled_programs
-from siamjax.cli.options import add_output_options, add_reading_options, path
+from siamjax.cli.options import add_output_options, add_reading_options, file_options, path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,16 +27,6 @@ def run(args: argparse.Namespace) -> None:
 
     keep_compiled_programs()
     written = trace(
-        args.run,
-        args.input,
-        args.clicks,
-        args.out,
-        axes=args.axes or "",
-        channel=args.channel,
-        sequence=bool(args.sequence),
-        follow=args.follow,
-        export=args.export,
-        zarr=args.zarr,
-        pixel_size=args.pixel_size,
+        args.run, args.input, args.clicks, args.out, follow=args.follow, **file_options(args)
     )
     print(*written, sep="\n")

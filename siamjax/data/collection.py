@@ -32,6 +32,11 @@ def continues(before: Stack, after: Stack, *, sequence: bool) -> bool:
     return before.frame_shape == after.frame_shape
 
 
+def report_unlinked(files: Iterable[str], *, sequence: bool) -> None:
+    """Name the gaps among the files that `continues` would otherwise link."""
+    report_gaps([name for name in files if sequence or in_sequence(name)])
+
+
 def predecessors(stacks: Sequence[Stack], *, sequence: bool, singles: bool = False) -> list[int]:
     """For each frame of these files the index of the one before, or its own if there is none.
 
@@ -99,7 +104,7 @@ class Collection:
 
     def predecessors(self, *, sequence: bool) -> list[int]:
         """For each frame the index of the one before it, or its own if it starts a sequence."""
-        report_gaps([s.name for s in self._stacks if sequence or in_sequence(s.name)])
+        report_unlinked((stack.name for stack in self._stacks), sequence=sequence)
         return predecessors(self._stacks, sequence=sequence)
 
 
